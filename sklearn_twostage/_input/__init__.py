@@ -1,0 +1,1 @@
+"""Turn every call form into cheap columns, costly columns and a bought mask."""

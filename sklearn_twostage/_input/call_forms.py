@@ -1,0 +1,40 @@
+"""Accept ``(X, Z, y)`` where scikit-learn demands the signature ``(X, y, *, Z)``."""
+
+from collections.abc import Mapping
+from functools import wraps
+from typing import Any, cast
+
+from .._state import Method
+from .tables import as_array
+
+
+def _ndim(data: Any, name: str) -> int:
+    return len(data.shape) if hasattr(data, "shape") else as_array(data, name).ndim
+
+
+def _check_order(method: str, Z: Any, y: Any) -> None:
+    z_ndim = 2 if Z is None or callable(Z) or isinstance(Z, Mapping) else _ndim(Z, "Z")
+    y_ndim = _ndim(y, "y")
+    if (z_ndim, y_ndim) != (2, 1):
+        raise TypeError(
+            f"Three positional arguments mean {method}(X, Z, y), with a two-dimensional Z and a "
+            f"one-dimensional y, but Z has {z_ndim} dimension(s) and y has {y_ndim}. If y and Z "
+            f"are swapped, or Z is a single column, call {method}(X, y, Z=Z)."
+        )
+
+
+def accepts_x_z_y(method: Method) -> Method:
+    """Let a method declared as ``(self, X, y, *, Z)`` also take Z as its second argument."""
+
+    @wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 3 and "y" not in kwargs:
+            _check_order(method.__name__, args[1], args[2])
+            args, kwargs = args[:2], {**kwargs, "y": args[2]}
+        if len(args) == 2 and "y" in kwargs:
+            if "Z" in kwargs:
+                raise TypeError(f"{method.__name__}() got Z both by position and by name.")
+            args, kwargs = args[:1], {**kwargs, "Z": args[1]}
+        return method(self, *args, **kwargs)
+
+    return cast(Method, wrapper)

@@ -1,0 +1,88 @@
+"""Remember a table's columns, and notice when they change."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._typing import Table
+from .tables import column_labels
+
+
+def listing(items: Sequence[Any], limit: int = 5) -> str:
+    """Format the first few items for a message."""
+    shown = [repr(item.item() if isinstance(item, np.generic) else item) for item in items[:limit]]
+    return f"[{', '.join(shown + ['...'] * (len(items) > limit))}]"
+
+
+@dataclass(frozen=True)
+class Header:
+    """The number of columns of a table, and their labels if it was a frame."""
+
+    width: int
+    labels: tuple[Any, ...] | None
+
+    @classmethod
+    def of(cls, table: Table, name: str) -> "Header":
+        labels = column_labels(table)
+        repeated = [label for label, count in Counter(labels or ()).items() if count > 1]
+        if repeated:
+            raise ValueError(
+                f"{name} has duplicate column names: {listing(repeated)}. Rename or drop them."
+            )
+        return cls(table.shape[1], labels)
+
+    @property
+    def feature_names(self) -> np.ndarray | None:
+        """The labels if all are strings, which is when scikit-learn calls them names."""
+        if self.labels is None or not all(isinstance(label, str) for label in self.labels):
+            return None
+        return np.array(self.labels, dtype=object)
+
+    def publish(self, estimator: Any) -> None:
+        """Set ``n_features_in_`` and, if there are names, ``feature_names_in_``."""
+        estimator.n_features_in_ = self.width
+        if self.feature_names is not None:
+            estimator.feature_names_in_ = self.feature_names
+
+    def check(self, table: Table, name: str, owner: str, *, warn: bool = True) -> None:
+        """Raise unless ``table`` has these columns. ``owner`` names the estimator."""
+        labels = column_labels(table)
+        if labels != self.labels:
+            if labels is not None and self.labels is not None:
+                raise ValueError(self._mismatch(labels, name))
+            if warn and table.shape[1] == self.width:
+                self._warn_unchecked(Header(self.width, labels), name, owner)
+        if table.shape[1] != self.width:
+            raise ValueError(
+                f"{name} has {table.shape[1]} features, but {owner} is expecting {self.width} "
+                "features as input. Pass the same columns as in fit."
+            )
+
+    def _warn_unchecked(self, given: "Header", name: str, owner: str) -> None:
+        # scikit-learn's own words, so that users' warning filters apply.
+        if self.feature_names is not None:
+            problem = f"does not have valid feature names, but {owner} was fitted with"
+        elif given.feature_names is not None:
+            problem = f"has feature names, but {owner} was fitted without"
+        else:
+            return
+        warnings.warn(f"{name} {problem} feature names", UserWarning, stacklevel=3)
+
+    def _mismatch(self, labels: tuple[Any, ...], name: str) -> str:
+        given, fitted = set(labels), set(self.labels or ())
+        lines = ["The feature names should match those that were passed during fit."]
+        for title, odd in (
+            ("unseen at fit time", given - fitted),
+            ("seen at fit time, yet now missing", fitted - given),
+        ):
+            if odd:
+                names = sorted(map(str, odd))
+                lines += [f"Feature names {title}:", *(f"- {label}" for label in names[:5])]
+                lines += ["- ..."] * (len(names) > 5)
+        if given == fitted:
+            lines.append("Feature names must be in the same order as they were in fit.")
+        return "\n".join([*lines, f"Give {name} the columns {listing(self.labels or ())}."])

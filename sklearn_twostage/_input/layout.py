@@ -1,0 +1,190 @@
+"""Which columns are cheap and which costly, in fit and afterwards."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._typing import Ints, Table
+from .checks import check_aligned
+from .header import Header, listing
+from .selection import DEFAULT_OPTION, select_options
+from .tables import (
+    StageInputs,
+    as_table,
+    column_labels,
+    is_frame,
+    is_pandas,
+    take_columns,
+    take_rows,
+)
+
+_TWICE = (
+    "X already holds the costly columns, and Z was passed too. That Z would bypass any earlier "
+    "pipeline steps. Put its values in X, or pass only the cheap columns with Z."
+)
+
+
+def _as_costly_table(Z: Any, name: str, *, allow_empty: bool = False) -> Table:
+    table = as_table(Z, name, allow_1d=True, allow_empty=allow_empty)
+    unnamed_series = is_frame(Z) and len(Z.shape) == 1 and Z.name in (None, "")
+    return table.to_numpy() if unnamed_series else table
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns seen in fit.
+
+    ``positions`` and ``cheap_positions`` locate the columns in a single table. They are
+    None when Z came separately.
+    """
+
+    table: Header
+    cheap: Header
+    costly: dict[str, Header]
+    positions: dict[str, Ints] | None = None
+    cheap_positions: Ints | None = None
+
+    @property
+    def options(self) -> list[str]:
+        return list(self.costly)
+
+    def name_of(self, option: str) -> str:
+        return "Z" if option == DEFAULT_OPTION else f"Z[{option!r}]"
+
+    def stage_inputs(self, option: str, cheap: Table, costly: Table) -> StageInputs:
+        if self.positions is None or self.cheap_positions is None:
+            return StageInputs([cheap, costly])
+        order = np.argsort(np.concatenate([self.cheap_positions, self.positions[option]]))
+        return StageInputs([cheap, costly], order)
+
+    def cheap_columns(self, X: Any, owner: str) -> Table:
+        """Check a table, whole or cheap, and return its cheap columns."""
+        table = as_table(X, "X")
+        if self._is_cheap_part(table, by_width=True):
+            self.cheap.check(table, "X", owner)
+            return table
+        self.table.check(table, "X", owner)
+        return take_columns(table, self.cheap_positions)  # type: ignore[arg-type]
+
+    def sources(self, X: Any, Z: Any, owner: str) -> tuple[Table, dict[str, Any]]:
+        """Return the cheap columns, and for each option its table, its callable or None."""
+        table = as_table(X, "X")
+        if self._is_cheap_part(table, by_width=Z is not None):
+            self.cheap.check(table, "X", owner)
+            return table, self._by_option(Z)
+        self.table.check(table, "X", owner)
+        if Z is not None:
+            raise ValueError(_TWICE)
+        assert self.positions is not None
+        assert self.cheap_positions is not None
+        costly = {option: take_columns(table, where) for option, where in self.positions.items()}
+        return take_columns(table, self.cheap_positions), costly
+
+    def _is_cheap_part(self, table: Table, *, by_width: bool) -> bool:
+        if self.positions is None:
+            return True
+        labels = column_labels(table)
+        if labels is None or self.cheap.labels is None:
+            return by_width and table.shape[1] == self.cheap.width
+        return set(labels) == set(self.cheap.labels)
+
+    def _by_option(self, Z: Any) -> dict[str, Any]:
+        if Z is None:
+            return dict.fromkeys(self.costly)
+        if not self.costly:
+            raise ValueError("Z was passed, but the model was fitted without Z. Refit it with Z.")
+        if not isinstance(Z, Mapping):
+            if len(self.costly) > 1:
+                raise TypeError(f"Z must be a dict with the option names {listing(self.options)}.")
+            return {self.options[0]: Z}
+        unknown = [option for option in Z if option not in self.costly]
+        if unknown:
+            raise ValueError(
+                f"Z names {listing(unknown)}, but the options are {listing(self.options)}."
+            )
+        return {option: Z.get(option) for option in self.costly}
+
+    def buy(self, option: str, source: Any, cheap: Table, rows: Ints, owner: str) -> Table | None:
+        """Return an option's costly columns for ``rows``, or None if there are none to read."""
+        if source is None or (callable(source) and len(rows) == 0):
+            return None
+        name = self.name_of(option)
+        if callable(source):
+            name = f"The result of the function {name}"
+            table = _as_costly_table(source(rows.copy()), name, allow_empty=True)
+            if table.shape[0] != len(rows):
+                raise ValueError(
+                    f"{name} has shape {table.shape}, but {len(rows)} rows were asked for. "
+                    "Return one row for each position, in the same order."
+                )
+        else:
+            table = _as_costly_table(source, name, allow_empty=True)
+            table = _deferred_part(table, source, cheap, rows, name)
+        if len(rows) or is_frame(table):
+            self.costly[option].check(table, name, owner, warn=False)
+        return table if len(rows) else None
+
+
+def _deferred_part(table: Table, source: Any, cheap: Table, rows: Ints, name: str) -> Table:
+    n_rows = table.shape[0]
+    if n_rows == cheap.shape[0]:
+        check_aligned(cheap, source, n_rows, name)
+        return take_rows(table, rows)
+    if n_rows != len(rows):
+        raise ValueError(
+            f"{name} has {n_rows} rows. It must have one for each of the {cheap.shape[0]} rows of "
+            f"X, or for each of the {len(rows)} rows deferred to it."
+        )
+    if n_rows and is_pandas(cheap) and is_pandas(source):
+        check_aligned(take_rows(cheap, rows), source, n_rows, name)
+    return table
+
+
+def split_columns(X: Any, Z: Any, costly_features: Any) -> tuple[Layout, Table, list[Table]]:
+    """Return the layout of training data, its cheap columns, and each option's costly ones."""
+    table = as_table(X, "X")
+    header = Header.of(table, "X")
+    if costly_features is None:
+        given = {} if Z is None else Z if isinstance(Z, Mapping) else {DEFAULT_OPTION: Z}
+        costly = {option: _training_costly(block, table) for option, block in given.items()}
+        headers = {option: Header.of(block, "Z") for option, block in costly.items()}
+        return Layout(header, header, headers), table, list(costly.values())
+    if Z is not None:
+        raise ValueError(
+            "costly_features says that X holds the costly columns, and Z was passed too. "
+            "Use one or the other."
+        )
+    positions = select_options(costly_features, table)
+    cheap_positions = np.setdiff1d(
+        np.arange(header.width), np.concatenate(list(positions.values()))
+    )
+    cheap = take_columns(table, cheap_positions)
+    costly = {option: take_columns(table, where) for option, where in positions.items()}
+    headers = {option: Header.of(block, "X") for option, block in costly.items()}
+    layout = Layout(header, Header.of(cheap, "X"), headers, positions, cheap_positions)
+    return layout, cheap, list(costly.values())
+
+
+def _training_costly(Z: Any, X: Table) -> Table:
+    if callable(Z):
+        raise TypeError(
+            "Z is a callable, but fit needs its values. Pass a table, with missing values in "
+            "the rows that were not bought."
+        )
+    table = _as_costly_table(Z, "Z")
+    check_aligned(X, Z, table.shape[0], "Z")
+    cheap_labels = set(column_labels(X) or ())
+    # Numbers, and the names that polars gives an array's columns, are only placeholders.
+    shared = [
+        label
+        for j, label in enumerate(column_labels(table) or ())
+        if isinstance(label, str) and label in cheap_labels and label != f"column_{j}"
+    ]
+    if shared:
+        raise ValueError(
+            f"X and Z both have the columns {listing(shared)}. Drop the costly columns from X, "
+            "or rename them if they are different things."
+        )
+    return table

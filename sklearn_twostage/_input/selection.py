@@ -1,0 +1,98 @@
+"""Turn ``costly_features`` into column positions."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._typing import Ints, Table
+from .header import listing
+from .tables import column_labels
+
+#: The name of the only option, when the caller names none.
+DEFAULT_OPTION = "costly"
+
+
+def select_options(costly_features: Any, table: Table) -> dict[str, Ints]:
+    """Return the positions of each option's columns, in the table's order."""
+    if isinstance(costly_features, Mapping):
+        options = {
+            option: _select(selector, table, f"costly_features[{option!r}]")
+            for option, selector in costly_features.items()
+        }
+    else:
+        options = {DEFAULT_OPTION: _select(costly_features, table, "costly_features")}
+    if not options:
+        raise ValueError("costly_features names no option and so no column. Pass None instead.")
+    if len(np.unique(np.concatenate(list(options.values())))) == table.shape[1]:
+        raise ValueError(
+            f"costly_features selects all columns of X (n_features={table.shape[1]}). "
+            "Leave at least one cheap column for the first stage."
+        )
+    return options
+
+
+def _select(selector: Any, table: Table, name: str) -> Ints:
+    if callable(selector):
+        selector = selector(table)
+    labels, width = column_labels(table), table.shape[1]
+    if isinstance(selector, slice):
+        positions = np.arange(width)[_slice_by_position(selector, labels, name)]
+    else:
+        single = isinstance(selector, str) or not np.iterable(selector)
+        positions = _positions([selector] if single else list(selector), labels, width, name)
+    if len(positions) == 0:
+        raise ValueError(f"{name} matches no column of X. Select at least one, or pass None.")
+    return np.unique(positions)
+
+
+def _slice_by_position(selector: slice, labels: tuple[Any, ...] | None, name: str) -> slice:
+    """Translate a slice of names, which includes both ends as in ``ColumnTransformer``."""
+    start, stop = selector.start, selector.stop
+    if isinstance(start, str):
+        start = _by_name([start], labels, name)[0]
+    if isinstance(stop, str):
+        stop = _by_name([stop], labels, name)[0] + 1
+    return slice(start, stop, selector.step)
+
+
+def _positions(keys: list[Any], labels: tuple[Any, ...] | None, width: int, name: str) -> Ints:
+    if all(isinstance(key, bool | np.bool_) for key in keys):
+        if keys and len(keys) != width:
+            raise ValueError(f"{name} is a mask of {len(keys)} values, but X has {width} columns.")
+        return np.flatnonzero(keys)
+    if all(isinstance(key, str | tuple) for key in keys):
+        return _by_name(keys, labels, name)
+    if not all(isinstance(key, Integral) for key in keys):
+        raise TypeError(
+            f"{name} must be column names, positions, a mask, a slice or a callable, "
+            f"got {listing(keys)}."
+        )
+    ambiguous = [key for key in keys if labels and key in labels and labels.index(key) != key]
+    if ambiguous:
+        raise ValueError(
+            f"{name} holds {listing(ambiguous)}, which could be positions or the integer names "
+            "of other columns. Pass a boolean mask, or give the columns string names."
+        )
+    outside = [key for key in keys if not -width <= key < width]
+    if outside:
+        raise ValueError(
+            f"{name} holds the positions {listing(outside)}, but X has only {width} columns."
+        )
+    return np.array(keys) % width
+
+
+def _by_name(keys: list[Any], labels: tuple[Any, ...] | None, name: str) -> Ints:
+    if labels is None:
+        raise ValueError(
+            f"{name} holds names, but X has no column names. Pass a frame or use positions; "
+            'in a Pipeline, call set_output(transform="pandas").'
+        )
+    position = {label: j for j, label in enumerate(labels)}
+    unknown = [key for key in keys if key not in position]
+    if unknown:
+        raise ValueError(
+            f"{name} names {listing(unknown)}, which match no column of X: {listing(labels)}."
+        )
+    return np.array([position[key] for key in keys])

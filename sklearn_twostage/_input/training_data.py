@@ -1,0 +1,145 @@
+"""Checked training rows, in the one form that every two-stage estimator learns from."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._typing import Bools, Cost, Floats, Ints, Table
+from .checks import check_aligned, encode_labels, read_labels, read_weights
+from .costs import error_unit, in_error_units, read_cost_matrix, read_costs, regret_matrix
+from .layout import Layout, split_columns
+from .tables import StageInputs, as_array, has_any_value, take_rows
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The rows of positive weight. Stage 0 is the first stage, and stage l serves option l.
+
+    Attributes
+    ----------
+    inputs : list of StageInputs
+        The raw columns of each stage, for all rows.
+    bought : ndarray of shape (n_rows, n_stages)
+        Whether a row has what a stage needs; always true for stage 0.
+    y : ndarray of shape (n_rows,)
+        Positions in ``classes``.
+    weight : ndarray of shape (n_rows,)
+        Positive, with a mean of at least 1: a weight counts rows.
+    costs : ndarray of shape (n_rows, n_options)
+        In units of the worst error, like ``regret``.
+    cost_matrix : ndarray of shape (n_classes, n_classes) or None
+        In the caller's units.
+    kept : ndarray of shape (n_caller_rows,)
+        Which of the caller's rows these are.
+    """
+
+    layout: Layout
+    inputs: list[StageInputs]
+    bought: Bools
+    classes: np.ndarray
+    y: Ints
+    weight: Floats
+    costs: Floats
+    cost_matrix: Floats | None
+    groups: np.ndarray | None
+    kept: Bools
+
+    @property
+    def cheap(self) -> Table:
+        return self.inputs[0].blocks[0]
+
+    @property
+    def regret(self) -> Floats:
+        """The cost matrix in units of the worst error; the 0-1 matrix without one."""
+        return regret_matrix(self.cost_matrix, len(self.classes))
+
+    def at_cost(self, c: Cost) -> "TrainingData":
+        """Return the same rows with other deferral costs."""
+        costs = read_costs(c, self.cheap, self.layout.options)
+        unit = error_unit(self.cost_matrix)
+        for option, lowest in zip(self.layout.options, costs.min(axis=0), strict=True):
+            warn_if_never_pays(lowest, unit, self.layout.name_of(option))
+        return replace(self, costs=in_error_units(costs, unit))
+
+
+def warn_if_never_pays(cost: float, unit: float, name: str) -> None:
+    if cost >= unit:
+        warnings.warn(
+            f"c = {cost:g} is at least the cost of the worst error ({unit:g}), so {name} can "
+            "never pay and no row is deferred to it. Check the units: c is the price divided by "
+            "the cost of an error, or is in the units of cost_matrix if you pass one.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def read_training_data(
+    X: Any,
+    y: Any,
+    Z: Any,
+    *,
+    c: Cost,
+    costly_features: Any,
+    cost_matrix: Any,
+    sample_weight: Any,
+    groups: Any,
+) -> TrainingData:
+    """Check the arguments of ``fit``, and drop the rows of weight zero."""
+    layout, cheap, costly = split_columns(X, Z, costly_features)
+    labels, weight = read_labels(y, cheap), read_weights(sample_weight, cheap)
+    if groups is not None:
+        groups = _read_groups(groups, cheap)
+    kept = weight > 0
+    if not kept.all():
+        rows = np.flatnonzero(kept)
+        cheap, *costly = (take_rows(table, rows) for table in (cheap, *costly))
+        labels, weight = labels[rows], weight[rows]
+        groups = None if groups is None else groups[rows]
+    classes, codes = encode_labels(labels)
+    inputs = [StageInputs([cheap])] + [
+        layout.stage_inputs(option, cheap, table)
+        for option, table in zip(layout.options, costly, strict=True)
+    ]
+    bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(has_any_value, costly)])
+    data = TrainingData(
+        layout=layout,
+        inputs=inputs,
+        bought=bought,
+        classes=classes,
+        y=codes,
+        weight=weight / min(weight.mean(), 1.0),
+        costs=np.empty((len(codes), 0)),
+        cost_matrix=read_cost_matrix(cost_matrix, classes),
+        groups=groups,
+        kept=kept,
+    ).at_cost(c)
+    _warn_about_absent_options(layout, bought)
+    return data
+
+
+def _read_groups(groups: Any, X: Table) -> np.ndarray:
+    array = as_array(groups, "groups")
+    if array.ndim != 1:
+        raise ValueError(f"groups must be one-dimensional, got shape {array.shape}.")
+    check_aligned(X, groups, len(array), "groups")
+    return array
+
+
+def _warn_about_absent_options(layout: Layout, bought: Bools) -> None:
+    if not layout.options:
+        warnings.warn(
+            "No costly features were given, so only the first stage is trained and no row is "
+            "deferred. Pass Z to fit, or set costly_features.",
+            UserWarning,
+            stacklevel=2,
+        )
+    for option, seen in zip(layout.options, bought[:, 1:].any(axis=0), strict=True):
+        if not seen:
+            warnings.warn(
+                f"The costly columns {layout.name_of(option)} are missing in every row, so no "
+                "row is deferred to them. Train on rows for which they were bought.",
+                UserWarning,
+                stacklevel=2,
+            )
