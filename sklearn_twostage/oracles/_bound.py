@@ -1,9 +1,6 @@
 """The excess-risk bound of the hinge_c surrogate."""
 
-from numbers import Integral, Real
-
-import numpy as np
-from sklearn.utils import check_scalar
+from .._input.checks import check_number
 
 
 def excess_risk_bound(hinge_excess: float, n_classes: int, *, n_options: int = 1) -> float:
@@ -33,9 +30,7 @@ def excess_risk_bound(hinge_excess: float, n_classes: int, *, n_options: int = 1
     >>> excess_risk_bound(0.01, n_classes=5)
     0.08
     """
-    check_scalar(hinge_excess, "hinge_excess", Real, min_val=0)
-    if np.isnan(hinge_excess):
-        raise ValueError("hinge_excess is NaN; pass a number that is at least 0.")
-    check_scalar(n_classes, "n_classes", Integral, min_val=2)
-    check_scalar(n_options, "n_options", Integral, min_val=1)
+    check_number(hinge_excess, "hinge_excess", at_least=0)
+    check_number(n_classes, "n_classes", integer=True, at_least=2)
+    check_number(n_options, "n_options", integer=True, at_least=1)
     return float((n_options + 1) * (n_classes - 1) * hinge_excess)

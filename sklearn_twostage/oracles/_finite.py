@@ -95,7 +95,9 @@ class FiniteTask(Task):
 
     def _least_errors(self, X: Floats, costs: Floats) -> Floats:
         without_z = self._marginals[0].sum(axis=1, keepdims=True)
-        errors = [(table @ costs).min(axis=2).sum(axis=1) for table in (without_z, *self._marginals)]
+        errors = [
+            (table @ costs).min(axis=2).sum(axis=1) for table in (without_z, *self._marginals)
+        ]
         return np.column_stack(errors)[_codes(X)] / _total(without_z[_codes(X), 0], "X")
 
 

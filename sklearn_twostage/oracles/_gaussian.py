@@ -1,13 +1,14 @@
 """Two Gaussian classes with correlated cheap and costly features."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import expit, logit, ndtr, ndtri
-from sklearn.utils import check_array, check_scalar
+from sklearn.utils import check_array
 
+from .._input.checks import check_number
 from .._typing import Cost, Floats, Ints
 from ._integration import Points, midpoint_rule, sobol_replicates
 from ._task import Task
@@ -54,10 +55,9 @@ class GaussianTask(Task):
         self.means = check_array(means, dtype=float, copy=True, input_name="means")
         n_features = self.means.shape[1]
         self.covariance, self._factor = _check_covariance(covariance, n_features)
-        self.n_cheap = check_scalar(n_cheap, "n_cheap", Integral, min_val=1, max_val=n_features - 1)
-        if not 0 < check_scalar(prior, "prior", Real) < 1:
-            raise ValueError(f"prior must lie strictly between 0 and 1; got {prior}.")
-        self.prior = prior
+        check_number(n_cheap, "n_cheap", integer=True, at_least=1, below=n_features)
+        check_number(prior, "prior", above=0, below=1)
+        self.n_cheap, self.prior = n_cheap, prior
         self._widths = (n_cheap, n_features - n_cheap)
         # The factor is triangular, so the first whitened coordinates depend on X alone and
         # the others are what Z adds. `_shift` is the whitened difference of the means.

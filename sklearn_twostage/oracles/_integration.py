@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 from scipy.stats import qmc
-from sklearn.utils import check_scalar
 
+from .._input.checks import check_number
 from .._typing import Floats
 
 N_REPLICATES = 8
@@ -40,7 +39,7 @@ def sobol_replicates(n_points: int, n_dimensions: int) -> tuple[Floats, Floats]:
     The scrambles are fixed, so that a risk is the same on every call and two models are
     compared on the same points.
     """
-    check_scalar(n_points, "n_points", Integral, min_val=2 * N_REPLICATES)
+    check_number(n_points, "n_points", integer=True, at_least=2 * N_REPLICATES)
     exponent = int(np.ceil(np.log2(n_points / N_REPLICATES)))
     replicates = [
         qmc.Sobol(n_dimensions, bits=30, seed=seed).random_base2(exponent)

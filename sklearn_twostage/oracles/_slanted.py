@@ -1,12 +1,12 @@
 """The synthetic task of Regol et al."""
 
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.utils import check_scalar
 
+from .._input.checks import check_number
 from .._typing import Cost, Floats, Ints
 from ._integration import Points, midpoint_rule, sobol_replicates
 from ._task import Task
@@ -43,7 +43,8 @@ class SlantedSigmoidTask(Task):
     _widths = (1, 1)
 
     def __init__(self, n_classes: int = 5) -> None:
-        self.n_classes = int(check_scalar(n_classes, "n_classes", Integral, min_val=2))
+        check_number(n_classes, "n_classes", integer=True, at_least=2)
+        self.n_classes = int(n_classes)
 
     def __repr__(self) -> str:
         return f"SlantedSigmoidTask(n_classes={self.n_classes})"

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array, check_random_state, check_scalar
+from sklearn.utils import check_array, check_random_state
 
+from .._input.checks import check_number
+from .._input.costs import read_cost_matrix, read_costs
+from .._input.selection import DEFAULT_OPTION
 from .._typing import Bools, Cost, Floats, Ints, Seed, Table
 from ._bayes_model import BayesModel
 from ._integration import N_POINTS, Points
@@ -74,7 +76,7 @@ class Task(ABC):
         y : ndarray of shape (n,)
             Classes, from 0 to ``n_classes - 1``.
         """
-        check_scalar(n, "n", Integral, min_val=1)
+        check_number(n, "n", integer=True, at_least=1)
         X, Z, y = self._draw(n, check_random_state(random_state))
         return X, self._as_given(Z), y
 
@@ -319,8 +321,8 @@ class Task(ABC):
             "deferral_rate": points.mean(route > 0),
         }
         figures["risk"] = _add(figures["bayes_risk"], figures["excess"])
-        if hinge and judged.has_hinge_scores:
-            weights, scores = judged.hinge_outputs(K)
+        if hinge and (outputs := judged.hinge_outputs(K)) is not None:
+            weights, scores = outputs
             scale = K / (K - 1)
             hinges = (class_costs * np.maximum(scores + 1 / (K - 1), 0)).sum(axis=2)
             hinge_regret = np.maximum(hinges - scale * least_costs, 0) + scale * option_regret
@@ -345,17 +347,13 @@ class Task(ABC):
         return values
 
     def _error_costs(self, cost_matrix: Any) -> Floats:
-        if cost_matrix is None:
-            return 1 - np.eye(self.n_classes)
-        return np.asarray(cost_matrix, dtype=float)
+        costs = read_cost_matrix(cost_matrix, np.arange(self.n_classes))
+        return 1 - np.eye(self.n_classes) if costs is None else costs
 
     def _prices(self, c: Cost, X: Floats) -> Floats:
         """Return what each option costs each row, shape (n, L + 1)."""
-        each = [c[name] for name in self.options] if isinstance(c, Mapping) else [c]
-        prices = np.zeros((len(X), len(self._widths)))
-        for option, price in enumerate(each, start=1):
-            prices[:, option] = price(X) if callable(price) else price
-        return prices
+        prices = read_costs(c, X, self.options or [DEFAULT_OPTION])
+        return np.column_stack([np.zeros(len(X)), prices])
 
 
 def _without_row_minima(costs: Floats) -> Floats:
