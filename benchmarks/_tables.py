@@ -28,7 +28,7 @@ class Table(NamedTuple):
 def load_tables(folder: str | Path) -> list[Table]:
     tables = []
     for name, entry in json.loads(Path(folder, "manifest.json").read_text()).items():
-        as_text = {column: str for column in entry["categorical"]}
+        as_text = dict.fromkeys(entry["categorical"], str)
         frame = pd.read_csv(Path(folder, f"{name}.csv.gz"), dtype=as_text)
         y = np.array(frame.pop("target").tolist())
         X = frame[[*entry["cheap"], *entry["costly"]]]
