@@ -13,6 +13,8 @@ Arrays over terms have shape (n_terms_a_row, n_rows) and coefficients (n_blocks,
 that the entries of one class are contiguous.
 """
 
+import copy
+
 import numpy as np
 
 from sklearn_twostage._typing import Floats, Ints, Matrix
@@ -42,6 +44,13 @@ class Problem:
             self.signs = np.broadcast_to([[-1.0], [1.0]], (2, len(y)))
         self.weights: Floats = costs.take(y, axis=1)
         self.weights *= shares
+
+    def take(self, rows: Ints) -> "Problem":
+        """Return the terms of some rows, with their weights unchanged."""
+        part = copy.copy(self)
+        part.X, part.weights = self.X[rows], self.weights[:, rows]
+        part.signs = None if self.signs is None else self.signs[:, rows]
+        return part
 
     def zeros(self) -> Floats:
         """Return coefficients that are all zero."""

@@ -10,9 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_twostage._arrays import as_class_indices, as_cost_matrix, as_finite, as_floats
 from sklearn_twostage._typing import Floats, Ints, Matrix, Seed
+from sklearn_twostage.solvers._cvxpy import solve_cvxpy
+from sklearn_twostage.solvers._subgradient import solve_subgradient
 from sklearn_twostage.solvers._limits import check_limits
 from sklearn_twostage.solvers._newton import solve_newton
-from sklearn_twostage.solvers._problem import Problem
+from sklearn_twostage.solvers._problem import Bounds, Problem
 from sklearn_twostage.solvers._solution import HingeSolution
 
 # Entries of X that may always be copied: 32 MB.
@@ -118,8 +120,18 @@ def solve_hinge(
         if old is not None and old.shape == (len(multipliers), n_rows):
             old = old[:, rows]
             multipliers = np.where(np.isnan(old), multipliers, old)
-    bounds, n_iter = solve_newton(problem, coef, multipliers, tol, max_iter or 1000)
-    if not bounds.within(tol):
+    bounds = Bounds(problem)
+    if not bounds.upper:
+        n_iter, converged = 0, True
+    elif solver == "newton":
+        bounds, n_iter = solve_newton(problem, coef, multipliers, tol, max_iter or 1000)
+        converged = bounds.within(tol)
+    elif solver == "cvxpy":
+        n_iter, converged = solve_cvxpy(bounds, tol, max_iter or 200)
+    else:
+        rng = random_state if isinstance(random_state, np.random.RandomState) else np.random.RandomState(random_state)
+        n_iter, converged = solve_subgradient(bounds, tol, max_iter or 1000, rng)
+    if not converged:
         warnings.warn(
             f"solver={solver!r} stopped after {n_iter} iterations with a relative duality gap of "
             f"{bounds.gap:.2g}, above tol={tol:g}. Scale the columns, or raise max_iter or alpha.",
