@@ -115,7 +115,7 @@ def check_conditions(f: Function | str | MarginLoss) -> DivergenceConditions:
 
 @dataclass(frozen=True)
 class ConstructedLoss(MarginLoss):
-    """The loss that follows ``g`` on negative margins and induces the divergence of ``function``."""
+    """The loss that follows ``g`` on negative margins and whose ``f`` is ``function``."""
 
     function: Function
     g: Function | None

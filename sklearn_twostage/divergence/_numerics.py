@@ -176,7 +176,7 @@ def check_convex(f: Any) -> None:
 
 def curved_part(f: Function) -> Floats:
     """Return what a fit by ``a u + b`` leaves of ``f`` on `RATIOS`; exact zeros if it is affine."""
-    # Dividing by 1 + u gives the value on a cell of unit mass, so that no end of the grid dominates.
+    # Dividing by 1 + u gives the value on a cell of unit mass, so no end of the grid dominates.
     values = evaluate(f, RATIOS) / (1 + RATIOS)
     affine = np.column_stack([RATIOS, np.ones_like(RATIOS)]) / (1 + RATIOS[:, None])
     rest = values - affine @ np.linalg.lstsq(affine, values, rcond=None)[0]
