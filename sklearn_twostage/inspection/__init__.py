@@ -1,5 +1,20 @@
 """Use and judge a fitted two-stage model: pipelines, reports and plots."""
 
+from ._compare import compare_policies
+from ._cost_curve import CostCurveDisplay
+from ._deferral_curve import DeferralCurveDisplay
+from ._pipelines import check_pipeline, predict_on_demand
+from ._report import PolicyReport
+from ._routing import RoutingDisplay
 from ._unwrap import defer
 
-__all__ = ["defer"]
+__all__ = [
+    "CostCurveDisplay",
+    "DeferralCurveDisplay",
+    "PolicyReport",
+    "RoutingDisplay",
+    "check_pipeline",
+    "compare_policies",
+    "defer",
+    "predict_on_demand",
+]

@@ -1,0 +1,305 @@
+"""Risk against the price of a purchase."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays import as_finite
+from .._input.checks import check_choice
+from .._input.costs import error_unit
+from .._typing import Floats, Table
+from .._unwrap import own_price
+from ._outcomes import Outcomes, evaluate_stages
+from ._plotting import REFERENCE, get_axes, line_style
+
+_N_PRICES = 40
+
+
+class CostCurveDisplay:
+    """Risk against the price of a purchase, beside never buying and always buying.
+
+    Routing pays at the prices where the curve lies below both straight lines. Create it with
+    :meth:`from_estimator` or :meth:`from_path`.
+
+    Parameters
+    ----------
+    prices : ndarray of shape (n_prices,)
+        In rising order.
+    risk : ndarray of shape (n_prices,)
+        The model's risk at each price.
+    never_buy : float
+        The risk of the first stage alone.
+    always_buy : ndarray of shape (n_prices,)
+        The risk of deferring every row.
+    operating_point : tuple of (float, float), default=None
+        The model's own price, and its risk there.
+    name : str, default=None
+        The curve's name in the legend.
+
+    Attributes
+    ----------
+    line_ : matplotlib Line2D
+        The model's curve.
+    ax_ : matplotlib Axes
+        The axes with the curve.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    See Also
+    --------
+    compare_policies : The same comparison at one price, with confidence intervals.
+
+    Examples
+    --------
+    >>> from sklearn_twostage import TwoStageClassifier
+    >>> from sklearn_twostage.inspection import CostCurveDisplay
+    >>> from sklearn_twostage.oracles import SlantedSigmoidTask
+    >>> X, Z, y = SlantedSigmoidTask(2).sample(400, random_state=0)
+    >>> model = TwoStageClassifier(random_state=0).fit(X[:200], Z[:200], y[:200])
+    >>> display = CostCurveDisplay.from_estimator(model, X[200:], y[200:], Z=Z[200:])
+    >>> display.ax_.get_xlabel()
+    'Price of a purchase'
+    """
+
+    def __init__(
+        self,
+        *,
+        prices: Floats,
+        risk: Floats,
+        never_buy: float,
+        always_buy: Floats,
+        operating_point: tuple[float, float] | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.prices = prices
+        self.risk = risk
+        self.never_buy = never_buy
+        self.always_buy = always_buy
+        self.operating_point = operating_point
+        self.name = name
+
+    def plot(
+        self, ax: Any = None, *, name: str | None = None, references: bool = True, **kwargs: Any
+    ) -> "CostCurveDisplay":
+        """Draw the curve.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default in a new figure.
+        name : str, default=None
+            The curve's name in the legend, in place of the stored one.
+        references : bool, default=True
+            Whether to draw never buying and always buying too.
+        **kwargs : dict
+            Passed to matplotlib's ``plot`` for the curve.
+
+        Returns
+        -------
+        display : CostCurveDisplay
+            This display.
+        """
+        ax = get_axes(ax, self)
+        label = name or self.name or "model"
+        style = line_style({"label": label, "linewidth": 2}, kwargs)
+        (self.line_,) = ax.plot(self.prices, self.risk, **style)
+        if self.operating_point is not None:
+            price, risk = self.operating_point
+            dot = {"color": self.line_.get_color(), "markersize": 9, "markeredgecolor": "white"}
+            ax.plot(price, risk, "o", label=f"{label} at {price:,g}", **dot)
+        if references:
+            never = np.full(len(self.prices), self.never_buy)
+            ax.plot(self.prices, never, "--", label="never buy", **REFERENCE)
+            # Always buying soon costs far more than the rest, and may leave the picture.
+            ax.update_datalim([(self.prices[0], self.always_buy[0])])
+            ax.autoscale_view()
+            limits = ax.dataLim.frozen()
+            ax.plot(
+                self.prices, self.always_buy, ":", label="always buy", scaley=False, **REFERENCE
+            )
+            ax.dataLim.set(limits)
+        ax.set(xlabel="Price of a purchase", ylabel="Risk (error cost plus spend, a row)")
+        ax.legend(loc="lower right")
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Table,
+        y: Any,
+        *,
+        Z: Any = None,
+        prices: ArrayLike | None = None,
+        option: str | None = None,
+        sample_weight: Any = None,
+        name: str | None = None,
+        references: bool = True,
+        ax: Any = None,
+        **kwargs: Any,
+    ) -> "CostCurveDisplay":
+        """Draw the risk of a fitted model on held-out rows, over a range of prices.
+
+        A model that has ``with_cost`` is repriced, and so buys less as the price rises. Any
+        other keeps its purchases and gives a straight line; :meth:`from_path` suits it better.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted two-stage model, or a pipeline or fitted search that ends in one.
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows that the model has not seen, as ``estimator.predict`` takes them.
+        y : array-like of shape (n_samples,)
+            True classes.
+        Z : {frame, array-like, sparse matrix}, callable or dict, default=None
+            The costly columns of all rows, unless X holds them.
+        prices : array-like of shape (n_prices,), default=None
+            By default from 0 to well past the model's own price and the one at which always
+            buying stops paying.
+        option : str, default=None
+            With several options, the one whose price varies. The others keep the model's.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows.
+        name : str, default=None
+            The curve's name in the legend.
+        references : bool, default=True
+            Whether to draw never buying and always buying too.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default in a new figure.
+        **kwargs : dict
+            Passed to matplotlib's ``plot`` for the curve.
+
+        Returns
+        -------
+        display : CostCurveDisplay
+            The drawn display.
+        """
+        outcomes = evaluate_stages(estimator, X, y, Z, sample_weight)
+        model = outcomes.model
+        option = _varied_option(model, option)
+        own = _by_option(own_price(model), model)
+        never, always = _trivial_errors(outcomes, option)
+        unit = error_unit(model.cost_matrix_)
+        marked = float(own[option]) if isinstance(own[option], Real) else None
+        if prices is None:
+            highest = max(3 * (never - always), 2 * (marked or 0)) or unit / 10
+            prices = np.linspace(0, min(highest, max(unit, marked or 0)), _N_PRICES)
+        grid = _read_prices(prices)
+
+        def risk_at(price: float) -> float:
+            cost, route = own | {option: price}, outcomes.route
+            if hasattr(model, "with_cost"):
+                # No purchase pays at the cost of the worst error, where with_cost would warn.
+                repriced = cost | {option: min(price, unit * (1 - 1e-9))}
+                route = model.with_cost(repriced).route(outcomes.table)
+            return outcomes.risk(route, cost)
+
+        inside = marked is not None and grid[0] <= marked <= grid[-1]
+        display = cls(
+            prices=grid,
+            risk=np.array([risk_at(price) for price in grid.tolist()]),
+            never_buy=never,
+            always_buy=always + grid,
+            operating_point=(marked, outcomes.risk(outcomes.route, own)) if inside else None,
+            name=name,
+        )
+        return display.plot(ax, references=references, **kwargs)
+
+    @classmethod
+    def from_path(
+        cls,
+        estimators: Sequence[Any],
+        X: Table,
+        y: Any,
+        *,
+        Z: Any = None,
+        option: str | None = None,
+        sample_weight: Any = None,
+        name: str | None = None,
+        references: bool = True,
+        ax: Any = None,
+        **kwargs: Any,
+    ) -> "CostCurveDisplay":
+        """Draw the risk of several models on held-out rows, each at its own ``c``.
+
+        The models' stages may differ. Never buying and always buying then use the best ones.
+
+        Parameters
+        ----------
+        estimators : list of estimators
+            Models fitted at different costs, such as the result of ``cost_path``.
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows that the models have not seen, as their ``predict`` takes them.
+        y : array-like of shape (n_samples,)
+            True classes.
+        Z : {frame, array-like, sparse matrix} or dict, default=None
+            The costly columns of all rows, unless X holds them.
+        option : str, default=None
+            With several options, the one whose price varies.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows.
+        name : str, default=None
+            The curve's name in the legend.
+        references : bool, default=True
+            Whether to draw never buying and always buying too.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default in a new figure.
+        **kwargs : dict
+            Passed to matplotlib's ``plot`` for the curve.
+
+        Returns
+        -------
+        display : CostCurveDisplay
+            The drawn display.
+        """
+        if not isinstance(estimators, list | tuple) or not estimators:
+            raise TypeError("estimators must be a list of fitted models, as cost_path returns.")
+        points = []
+        for estimator in estimators:
+            outcomes = evaluate_stages(estimator, X, y, Z, sample_weight)
+            option = _varied_option(outcomes.model, option)
+            cost = _by_option(getattr(outcomes.model, "c", None), outcomes.model)
+            if not isinstance(cost[option], Real):
+                raise ValueError(
+                    "Each of the estimators needs a number as its c, to place it on the price "
+                    f"axis, got {cost[option]!r}."
+                )
+            risk = outcomes.risk(outcomes.route, cost)
+            points.append((cost[option], risk, *_trivial_errors(outcomes, option)))
+        prices, risks, never, always = np.transpose(sorted(points))
+        display = cls(
+            prices=prices,
+            risk=risks,
+            never_buy=float(never.min()),
+            always_buy=always.min() + prices,
+            name=name,
+        )
+        return display.plot(ax, references=references, **({"marker": "."} | kwargs))
+
+
+def _varied_option(model: Any, option: Any) -> str:
+    if option is None and len(model.options_) == 1:
+        return model.options_[0]
+    check_choice(option, "option", model.options_)
+    return option
+
+
+def _by_option(cost: Any, model: Any) -> dict[str, Any]:
+    return dict(cost) if isinstance(cost, Mapping) else dict.fromkeys(model.options_, cost)
+
+
+def _trivial_errors(outcomes: Outcomes, option: str) -> tuple[float, float]:
+    """Return the mean error cost of the first stage, and of the option's."""
+    errors = np.average(outcomes.error_cost, axis=0, weights=outcomes.weight)
+    return float(errors[0]), float(errors[1 + outcomes.model.options_.index(option)])
+
+
+def _read_prices(prices: Any) -> Floats:
+    grid = as_finite(prices, "prices")
+    if grid.ndim != 1 or len(grid) < 2 or (grid < 0).any():
+        raise ValueError(f"prices must list at least two numbers, none negative, got {prices!r}.")
+    return np.sort(grid)

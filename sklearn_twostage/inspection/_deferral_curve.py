@@ -1,0 +1,239 @@
+"""Accuracy against the share of rows deferred."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays import as_finite
+from .._input.checks import read_labels, read_weights
+from .._typing import Bools, Floats, Table
+from .._vectors import common_length, same_labels
+from ._outcomes import along, evaluate_stages
+from ._plotting import REFERENCE, as_percent, get_axes, line_style
+from ._statistics import running_totals
+
+
+def _curve(priority: Floats, first: Bools, second: Bools, weight: Floats) -> tuple[Floats, Floats]:
+    """Return share and accuracy as rows move, by priority, from one stage's hits to another's."""
+    share = weight / weight.sum()
+    totals = running_totals(
+        priority, share[:, None] * np.c_[np.ones(len(share)), 1.0 * second - first]
+    )[1]
+    return totals[:, 0], share @ first + totals[:, 1]
+
+
+class DeferralCurveDisplay:
+    """Accuracy against the share of rows deferred.
+
+    The curve defers rows in the router's order, from none to all. The straight line between
+    its ends is what deferring at random gives. Create it with :meth:`from_estimator` or
+    :meth:`from_predictions`.
+
+    Parameters
+    ----------
+    share_deferred : ndarray of shape (n_points,)
+        Rising from 0 to 1.
+    accuracy : ndarray of shape (n_points,)
+        The accuracy at each share.
+    operating_point : tuple of (float, float), default=None
+        The share and the accuracy at the model's own threshold.
+    confidence_curve : tuple of (ndarray, ndarray), default=None
+        Shares and accuracies if the least confident rows are deferred first.
+    name : str, default=None
+        The curve's name in the legend.
+
+    Attributes
+    ----------
+    line_ : matplotlib Line2D
+        The curve.
+    ax_ : matplotlib Axes
+        The axes with the curve.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    See Also
+    --------
+    CostCurveDisplay : Risk against price.
+
+    Examples
+    --------
+    >>> from sklearn_twostage.inspection import DeferralCurveDisplay
+    >>> y, first, second = [0, 1, 1, 0], [0, 0, 1, 1], [0, 1, 1, 0]
+    >>> display = DeferralCurveDisplay.from_predictions(y, first, second, [0.1, 0.9, 0.2, 0.7])
+    >>> display.accuracy.tolist()
+    [0.5, 0.75, 1.0, 1.0, 1.0]
+    """
+
+    def __init__(
+        self,
+        *,
+        share_deferred: Floats,
+        accuracy: Floats,
+        operating_point: tuple[float, float] | None = None,
+        confidence_curve: tuple[Floats, Floats] | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.share_deferred = share_deferred
+        self.accuracy = accuracy
+        self.operating_point = operating_point
+        self.confidence_curve = confidence_curve
+        self.name = name
+
+    def plot(
+        self, ax: Any = None, *, name: str | None = None, references: bool = True, **kwargs: Any
+    ) -> "DeferralCurveDisplay":
+        """Draw the curve.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default in a new figure.
+        name : str, default=None
+            The curve's name in the legend, in place of the stored one.
+        references : bool, default=True
+            Whether to draw deferral at random and by confidence too.
+        **kwargs : dict
+            Passed to matplotlib's ``plot`` for the curve.
+
+        Returns
+        -------
+        display : DeferralCurveDisplay
+            This display.
+        """
+        ax = get_axes(ax, self)
+        label = name or self.name or "model"
+        style = line_style({"label": label, "linewidth": 2}, kwargs)
+        (self.line_,) = ax.plot(self.share_deferred, self.accuracy, **style)
+        if self.operating_point is not None:
+            share, accuracy = self.operating_point
+            dot = {"color": self.line_.get_color(), "markersize": 9, "markeredgecolor": "white"}
+            ax.plot(share, accuracy, "o", label=f"{label} defers {share:.0%}", **dot)
+        if references:
+            if self.confidence_curve is not None:
+                ax.plot(*self.confidence_curve, "--", label="least confident first", **REFERENCE)
+            ends = [self.accuracy[0], self.accuracy[-1]]
+            ax.plot([0, 1], ends, ":", label="at random", **REFERENCE)
+        ax.set(xlabel="Share deferred", ylabel="Accuracy")
+        as_percent(ax.xaxis)
+        as_percent(ax.yaxis)
+        ax.legend(loc="lower right")
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Table,
+        y: Any,
+        *,
+        Z: Any = None,
+        sample_weight: Any = None,
+        name: str | None = None,
+        references: bool = True,
+        ax: Any = None,
+        **kwargs: Any,
+    ) -> "DeferralCurveDisplay":
+        """Draw the curve of a fitted model on held-out rows.
+
+        With several options, a deferred row goes to the one that the router prefers for it.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted two-stage model, or a pipeline or fitted search that ends in one.
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows that the model has not seen, as ``estimator.predict`` takes them.
+        y : array-like of shape (n_samples,)
+            True classes.
+        Z : {frame, array-like, sparse matrix}, callable or dict, default=None
+            The costly columns of all rows, unless X holds them.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows.
+        name : str, default=None
+            The curve's name in the legend.
+        references : bool, default=True
+            Whether to draw deferral at random and by confidence too.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default in a new figure.
+        **kwargs : dict
+            Passed to matplotlib's ``plot`` for the curve.
+
+        Returns
+        -------
+        display : DeferralCurveDisplay
+            The drawn display.
+        """
+        outcomes = evaluate_stages(estimator, X, y, Z, sample_weight)
+        model, route, weight = outcomes.model, outcomes.route, outcomes.weight
+        preferred = model.route_proba(outcomes.table)[:, 1:].argmax(axis=1) + 1
+        right = ~outcomes.wrong
+        hits = right[:, 0], along(right, np.where(route > 0, route, preferred))
+        share, accuracy = _curve(model.defer_proba(outcomes.table), *hits, weight)
+        point = np.average([route > 0, along(right, route)], axis=1, weights=weight)
+        display = cls(
+            share_deferred=share,
+            accuracy=accuracy,
+            operating_point=(float(point[0]), float(point[1])),
+            confidence_curve=_curve(outcomes.doubt, *hits, weight),
+            name=name,
+        )
+        return display.plot(ax, references=references, **kwargs)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        y_first: ArrayLike,
+        y_second: ArrayLike,
+        priority: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        name: str | None = None,
+        references: bool = True,
+        ax: Any = None,
+        **kwargs: Any,
+    ) -> "DeferralCurveDisplay":
+        """Draw the curve of any two classifiers and a ranking of the rows.
+
+        Parameters
+        ----------
+        y_true : array-like of shape (n_samples,)
+            True classes.
+        y_first : array-like of shape (n_samples,)
+            Predictions from the cheap columns.
+        y_second : array-like of shape (n_samples,)
+            Predictions from all columns.
+        priority : array-like of shape (n_samples,)
+            Rows of higher priority are deferred first, such as by ``defer_proba``.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows.
+        name : str, default=None
+            The curve's name in the legend.
+        references : bool, default=True
+            Whether to draw deferral at random too.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default in a new figure.
+        **kwargs : dict
+            Passed to matplotlib's ``plot`` for the curve.
+
+        Returns
+        -------
+        display : DeferralCurveDisplay
+            The drawn display.
+        """
+        n_rows = common_length(
+            {"y_true": y_true, "y_first": y_first, "y_second": y_second, "priority": priority},
+            {"sample_weight": sample_weight},
+        )
+        rows = np.empty((n_rows, 0))
+        truth = read_labels(y_true, rows)
+        hits = [
+            same_labels(truth, read_labels(labels, rows), label)
+            for label, labels in (("y_first", y_first), ("y_second", y_second))
+        ]
+        weight = read_weights(sample_weight, rows)
+        share, accuracy = _curve(as_finite(priority, "priority"), hits[0], hits[1], weight)
+        display = cls(share_deferred=share, accuracy=accuracy, name=name)
+        return display.plot(ax, references=references, **kwargs)

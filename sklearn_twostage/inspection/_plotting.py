@@ -1,0 +1,33 @@
+"""What the displays share. matplotlib is imported only to draw."""
+
+from typing import Any
+
+#: Yardsticks are grey, so that colour is left for the models.
+REFERENCE = {"color": "0.45", "linewidth": 1.2, "zorder": 1.5}
+
+
+def get_axes(ax: Any, owner: object) -> Any:
+    """Return ``ax``, or the axes of a new figure."""
+    if ax is not None:
+        return ax
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError as error:
+        raise ImportError(
+            f"{type(owner).__name__} needs matplotlib: pip install 'sklearn-twostage[plot]'."
+        ) from error
+    return plt.subplots(layout="constrained")[1]
+
+
+def line_style(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Let the caller's line properties win, also under aliases such as ``lw``."""
+    from matplotlib.cbook import normalize_kwargs
+    from matplotlib.lines import Line2D
+
+    return defaults | normalize_kwargs(given, Line2D)
+
+
+def as_percent(axis: Any) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    axis.set_major_formatter(PercentFormatter(xmax=1))

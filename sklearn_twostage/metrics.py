@@ -1,0 +1,242 @@
+"""The risk of a two-stage classifier: what its errors cost, plus what it spends."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from ._arrays import as_finite
+from ._input.checks import check_number, label_codes, read_labels, read_weights
+from ._input.costs import read_cost_matrix, read_costs
+from ._input.header import listing
+from ._input.tables import as_array, is_pandas
+from ._typing import Cost, Floats, Ints, Table
+from ._unwrap import cheap_columns, unwrap
+from ._vectors import common_length, same_labels
+
+__all__ = ["make_risk_scorer", "two_stage_risk"]
+
+
+def two_stage_risk(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    deferred: ArrayLike,
+    c: ArrayLike | Mapping[str, ArrayLike],
+    *,
+    sample_weight: ArrayLike | None = None,
+    cost_matrix: Any = None,
+    labels: ArrayLike | None = None,
+    options: Sequence[str] | None = None,
+) -> float:
+    """Return the empirical 0-1-c risk: the error rate plus the mean spend.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        True classes.
+    y_pred : array-like of shape (n_samples,)
+        Predicted classes.
+    deferred : array-like of shape (n_samples,)
+        The result of ``defer``. If ``c`` prices several options, the result of ``route``.
+    c : float, array-like of shape (n_samples,) or dict
+        The cost of deferring a row, in units of one error or of ``cost_matrix``. For several
+        options, a dict of such costs by option name.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Weights of the rows.
+    cost_matrix : array-like of shape (n_classes, n_classes) or frame, default=None
+        The cost of each ``[true, predicted]`` pair, in the order of ``labels``, or a pandas
+        frame labelled with the classes. By default every error costs 1.
+    labels : array-like of shape (n_classes,), default=None
+        The classes of ``cost_matrix``, usually the model's ``classes_``. By default the
+        sorted classes that occur in ``y_true`` or ``y_pred``.
+    options : list of str, default=None
+        The options that routes 1, 2, ... stand for: the model's ``options_``. By default
+        the keys of ``c``, in their order.
+
+    Returns
+    -------
+    risk : float
+        The mean cost of a row. Lower is better.
+
+    See Also
+    --------
+    make_risk_scorer : The same as a scorer for model selection.
+
+    Examples
+    --------
+    >>> from sklearn_twostage.metrics import two_stage_risk
+    >>> y_true, y_pred = [0, 0, 1, 1], [0, 0, 1, 0]
+    >>> two_stage_risk(y_true, y_pred, [False, True, True, False], c=0.1)
+    0.3
+
+    In money, with a choice of two tests:
+
+    >>> prices, errors = {"blood": 40, "scan": 320}, [[0, 200], [5000, 0]]
+    >>> two_stage_risk(y_true, y_pred, [0, 1, 2, 0], prices, cost_matrix=errors)
+    1340.0
+    """
+    prices = dict(c) if isinstance(c, Mapping) else {"": c}
+    if isinstance(c, Mapping) and options is not None:
+        if sorted(options) != sorted(c):
+            raise ValueError(
+                f"c prices the options {listing(list(c))}, but options is {listing(options)}."
+            )
+        prices = {option: c[option] for option in options}
+    n_rows = common_length(
+        {"y_true": y_true, "y_pred": y_pred, "deferred": deferred},
+        {f"c[{option!r}]" if option else "c": price for option, price in prices.items()}
+        | {"sample_weight": sample_weight},
+    )
+    rows = np.empty((n_rows, 0))
+    truth, predicted = read_labels(y_true, rows), read_labels(y_pred, rows)
+    loss = _error_costs(truth, predicted, cost_matrix, labels)
+    routes = _read_routes(deferred, len(prices))
+    for route, price in enumerate(prices.values(), start=1):
+        loss += (routes == route) * _read_price(price)
+    return float(np.average(loss, weights=read_weights(sample_weight, rows)))
+
+
+def _error_costs(truth: np.ndarray, predicted: np.ndarray, cost_matrix: Any, labels: Any) -> Floats:
+    right = same_labels(truth, predicted, "y_pred")
+    if cost_matrix is None:
+        return 1.0 - right
+    if labels is None:
+        labels = cost_matrix.index if is_pandas(cost_matrix) else np.union1d(truth, predicted)
+    classes = as_array(labels, "labels")
+    if classes.ndim != 1 or len(set(classes.tolist())) != len(classes):
+        raise ValueError(f"labels must name each class of cost_matrix once, got {labels!r}.")
+    if np.shape(cost_matrix)[:1] > (len(classes),) and not is_pandas(cost_matrix):
+        raise ValueError(
+            f"cost_matrix has more rows than the classes {listing(classes)}. Name all its "
+            "classes with labels, usually the model's classes_."
+        )
+    matrix = read_cost_matrix(cost_matrix, classes)
+    assert matrix is not None
+    codes = []
+    for name, values in (("y_true", truth), ("y_pred", predicted)):
+        codes.append(label_codes(values, classes))
+        if (codes[-1] < 0).any():
+            raise ValueError(
+                f"{name} holds {listing(np.unique(values[codes[-1] < 0]))}, but cost_matrix "
+                f"covers only the classes {listing(classes)}."
+            )
+    return matrix[tuple(codes)]
+
+
+def _read_routes(deferred: Any, n_options: int) -> Ints:
+    routes = as_finite(deferred, "deferred")
+    if n_options > 1 and isinstance(np.asarray(deferred)[0], bool | np.bool_):
+        raise ValueError(
+            "c prices several options, but a boolean deferred does not say which one a row "
+            "bought. Pass the result of route(X)."
+        )
+    valid = np.isin(routes, np.arange(n_options + 1))
+    if not valid.all():
+        raise ValueError(
+            f"deferred must hold booleans or routes from 0 to {n_options}, got "
+            f"{routes[~valid][0]:g}. Pass defer(X), or route(X) with a price for each option."
+        )
+    return routes.astype(np.intp)
+
+
+def _read_price(price: Any) -> Floats:
+    if callable(price):
+        raise TypeError("c must be a number or one cost a row. Call the function and pass c(X).")
+    values = as_finite(price, "c")
+    if (values < 0).any():
+        raise ValueError(f"c must not be negative, got {values.min():g}.")
+    return values
+
+
+class _RiskScorer:
+    """A scorer that reads the routes as well as the predictions, which ``make_scorer`` cannot."""
+
+    def __init__(self, price: Cost, cost_matrix: Any) -> None:
+        self.price = price
+        self.cost_matrix = cost_matrix
+        self._requests: dict[str, Any] = {"Z": True, "sample_weight": None}
+
+    def __call__(
+        self, estimator: Any, X: Table, y: Any, *, Z: Any = None, sample_weight: Any = None
+    ) -> float:
+        unwrapped = unwrap(estimator)
+        model, table = unwrapped.model, unwrapped.transform(X)
+        routes, cheap = model.route(table), cheap_columns(model, table)
+        prices = read_costs(self.price, cheap, model.options_, "price")
+        rows = X if is_pandas(X) else cheap
+        return -two_stage_risk(
+            read_labels(y, rows),
+            model.predict(table, Z=Z),
+            routes,
+            dict(zip(model.options_, prices.T, strict=True)),
+            sample_weight=read_weights(sample_weight, rows),
+            cost_matrix=model.cost_matrix_ if self.cost_matrix is None else self.cost_matrix,
+            labels=None if is_pandas(self.cost_matrix) else model.classes_,
+        )
+
+    def __repr__(self) -> str:
+        matrix = "" if self.cost_matrix is None else f", cost_matrix={self.cost_matrix!r}"
+        return f"make_risk_scorer({self.price!r}{matrix})"
+
+    def set_score_request(self, **requests: bool | str | None) -> "_RiskScorer":
+        """Say whether, or under which name, to receive ``Z`` and ``sample_weight``."""
+        unknown = sorted(set(requests) - set(self._requests))
+        if unknown:
+            raise TypeError(f"This scorer takes only Z and sample_weight, not {listing(unknown)}.")
+        self._requests.update(requests)
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return the metadata that this scorer asks for."""
+        request = MetadataRequest(owner="make_risk_scorer")
+        for name, alias in self._requests.items():
+            request.score.add_request(param=name, alias=alias)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # Without metadata routing, a search with several metrics asks this of each scorer.
+        return True
+
+
+def make_risk_scorer(price: Cost, *, cost_matrix: Any = None) -> _RiskScorer:
+    """Make a scorer that returns minus the two-stage risk at a fixed price.
+
+    It judges every candidate of a search at the same price, whatever its ``c``, and works on
+    pipelines and fitted searches too. With metadata routing it requests ``Z`` by itself, and
+    ``sample_weight`` after ``set_score_request(sample_weight=True)``.
+
+    Parameters
+    ----------
+    price : float, callable or dict
+        What a deferral costs: a number, a function of the cheap columns as the two-stage
+        model receives them, or a dict of these by option name.
+    cost_matrix : array-like of shape (n_classes, n_classes) or frame, default=None
+        The cost of each ``[true, predicted]`` pair, in the order of the model's ``classes_``
+        or as a labelled frame. By default the model's own, and 1 an error if it has none.
+
+    Returns
+    -------
+    scorer : callable
+        ``scorer(estimator, X, y, *, Z=None, sample_weight=None)``. Higher is better.
+
+    See Also
+    --------
+    two_stage_risk : The risk of given predictions.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_twostage import TwoStageClassifier
+    >>> from sklearn_twostage.metrics import make_risk_scorer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TwoStageClassifier(costly_features=[2, 3], random_state=0).fit(X, y)
+    >>> make_risk_scorer(0.2)(model, X, y) < make_risk_scorer(0.05)(model, X, y) < 0
+    True
+    """
+    # A search would turn an error in the scorer into NaN scores, so check what we can now.
+    for value in price.values() if isinstance(price, Mapping) else [price]:
+        if not callable(value):
+            check_number(value, "price", at_least=0)
+    return _RiskScorer(price, cost_matrix)

@@ -1,0 +1,83 @@
+"""A quick two-stage model whose router a test can dictate, and data for it."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import softmax
+
+from sklearn_twostage._base import BaseTwoStage
+from sklearn_twostage._input.columns import ColumnReader
+
+CHEAP, COSTLY = ["age", "pulse"], ["blood", "scan"]
+OPTIONS = {"blood": ["blood"], "scan": ["scan"]}
+
+
+def patients(n, seed=0):
+    """Return a table in which the blood test helps the young and the scan the old, and labels."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(n, 4)), columns=CHEAP + COSTLY, index=rng.permutation(n))
+    signal = table.pulse + 1.5 * np.where(table.age > 0, table.scan, table.blood)
+    return table, np.where(signal + 0.3 * rng.normal(size=n) > 0, "ill", "well")
+
+
+class RidgeStage:
+    def __init__(self, inputs, y, weight, n_classes):
+        self.readers = [ColumnReader(lenient=True).fit(block) for block in inputs.blocks]
+        A = self.features(inputs)
+        gram = A.T @ (weight[:, None] * A) + np.eye(A.shape[1])
+        self.coef = 4 * np.linalg.solve(gram, A.T @ (weight[:, None] * np.eye(n_classes)[y]))
+
+    def features(self, inputs):
+        blocks = [r.transform(block) for r, block in zip(self.readers, inputs.blocks, strict=True)]
+        blocks = [block.toarray() if sparse.issparse(block) else block for block in blocks]
+        return np.nan_to_num(np.column_stack([*blocks, np.ones(len(inputs))]))
+
+    def __call__(self, inputs):
+        return self.features(inputs) @ self.coef
+
+
+class Dictated(BaseTwoStage):
+    """Ridge stages. ``gain`` maps the cheap numbers to gains; by default half the doubt."""
+
+    def __init__(
+        self,
+        c=0.15,
+        *,
+        gain=None,
+        price=None,
+        costly_features=None,
+        cost_matrix=None,
+        on_missing="raise",
+    ):
+        self.c = c
+        self.gain = gain
+        self.price = price
+        self.costly_features = costly_features
+        self.cost_matrix = cost_matrix
+        self.on_missing = on_missing
+
+    def _check_params(self):
+        pass
+
+    def _fit(self, data):
+        self.n_rows_ = len(data.y)
+        self.stages_ = [
+            RidgeStage(inputs.where(rows), data.y[rows], data.weight[rows], len(data.classes))
+            for inputs, rows in zip(data.inputs, data.bought.T, strict=True)
+        ]
+
+    def _first_pass(self, inputs, costs):
+        logits = self.stages_[0](inputs)
+        if self.gain is None:
+            gain = (1 - softmax(logits, axis=1).max(axis=1)) / 2
+        else:
+            gain = self.gain(self.stages_[0].features(inputs))
+        return logits, 10 * (gain.reshape(len(costs), -1) - costs)
+
+    def _second_pass(self, stage, inputs):
+        return self.stages_[stage](inputs)
+
+
+def by_age(cheap):
+    """Give the gains of two options: blood for the young, the scan for the old."""
+    return 0.2 * np.column_stack([-cheap[:, 0], cheap[:, 0]])
