@@ -4,13 +4,14 @@ import warnings
 
 import numpy as np
 
-from sklearn_twostage.solvers._problem import Bounds, Problem
+from sklearn_twostage.solvers._problem import Bounds
 
 # A reference should be exact, and the last digits cost an interior-point method little.
 _ACCURACY = 1e-10
+_MAX_ITER = 200
 
 
-def solve_cvxpy(bounds: Bounds, tol: float, max_iter: int) -> tuple[int, bool]:
+def solve_cvxpy(bounds: Bounds, tol: float, max_iter: int | None) -> tuple[int, bool]:
     """Tighten `bounds`. Return the number of iterations and whether `tol` was reached."""
     import cvxpy as cp
 
@@ -39,13 +40,13 @@ def solve_cvxpy(bounds: Bounds, tol: float, max_iter: int) -> tuple[int, bool]:
         with warnings.catch_warnings():
             # The duality gap below says exactly how inaccurate it is.
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            program.solve(solver=cp.CLARABEL, max_iter=max_iter, **accuracy)
+            program.solve(solver=cp.CLARABEL, max_iter=max_iter or _MAX_ITER, **accuracy)
     except cp.SolverError as error:
-        raise _failure(problem, "a numerical error") from error
+        raise _failure("a numerical error") from error
     if coef.value is None:
-        raise _failure(problem, f"the status {program.status!r}")
+        raise _failure(f"the status {program.status!r}")
 
-    found = coef.value - coef.value.mean(axis=0) if problem.n_blocks > 1 else coef.value
+    found = problem.centre(coef.value)
     bounds.offer_coef(found, problem.excess(found))
     multipliers = np.zeros(problem.weights.shape)
     for term, rows, constraint in hinges:
@@ -55,8 +56,8 @@ def solve_cvxpy(bounds: Bounds, tol: float, max_iter: int) -> tuple[int, bool]:
     return program.solver_stats.num_iters, bounds.within(tol)
 
 
-def _failure(problem: Problem, cause: str) -> RuntimeError:
+def _failure(cause: str) -> RuntimeError:
     return RuntimeError(
-        f"solver='cvxpy' failed: Clarabel ended with {cause} on a table whose largest value is "
-        f"{abs(problem.X).max():.3g}. Scale the columns, raise alpha, or use solver='newton'."
+        f"solver='cvxpy' failed: Clarabel ended with {cause}. Scale the columns, raise alpha, "
+        "or use solver='newton'."
     )

@@ -4,68 +4,99 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from sklearn_twostage._typing import Bools, Floats, Ints, Matrix
-from sklearn_twostage.solvers._problem import Problem
+from sklearn_twostage._typing import Bools, Floats, Ints
+from sklearn_twostage.solvers._problem import Problem, inner
 
-# Entries of X that are gathered at a time: few enough to stay in the cache.
-_CHUNK_ENTRIES = 2**16
-_MIN_CHUNK_ROWS = 1024
+# Rows of X that are gathered at a time.
+_CHUNK_ROWS = 1024
+# A sparse product beats BLAS on densified chunks only below this share of non-zeros.
+_SPARSE_DENSITY = 0.05
 
 
 class Hessian:
-    """The blocks ``alpha * I + sum(weight * x x') / width``, summed over the terms on the kink."""
+    """The blocks ``alpha * I + sum(weight * x x') / width``, summed over the terms on the kink.
+
+    Few terms enter or leave the kink in one step, so the sums are updated rather than rebuilt.
+    """
 
     def __init__(self, problem: Problem) -> None:
         n_columns = problem.X.shape[1]
         self.problem = problem
         self.on_kink = np.zeros(problem.weights.shape, dtype=bool)
         self.grams = np.zeros((problem.n_blocks, n_columns, n_columns))
+        self.n_removed = np.zeros(problem.n_blocks, dtype=int)
 
     def update(self, on_kink: Bools) -> None:
         """Sum over the terms in `on_kink` from now on."""
-        X, weights = self.problem.X, self.problem.weights
-        self.grams[:] = 0
-        for term, mask in enumerate(on_kink):
-            _add_gram(self.grams[term % len(self.grams)], X, weights[term], mask.nonzero()[0])
+        n_blocks = len(self.grams)
+        new, old, weights = (
+            terms.reshape(n_blocks, -1) for terms in (on_kink, self.on_kink, self.problem.weights)
+        )
+        entering, leaving = new > old, new < old
+        for block, gram in enumerate(self.grams):
+            added, removed = entering[block].nonzero()[0], leaving[block].nonzero()[0]
+            self.n_removed[block] += len(removed)
+            # Rebuilding costs no more than the removals so far, and clears their rounding errors.
+            if self.n_removed[block] > np.count_nonzero(new[block]):
+                gram[:], self.n_removed[block] = 0, 0
+                added, removed = new[block].nonzero()[0], removed[:0]
+            self._accumulate(np.add, gram, weights[block], added)
+            self._accumulate(np.subtract, gram, weights[block], removed)
         self.on_kink = on_kink
+
+    def _accumulate(self, operation: np.ufunc, gram: Floats, weights: Floats, terms: Ints) -> None:
+        X = self.problem.X
+        for start in range(0, len(terms), _CHUNK_ROWS):
+            chunk = terms[start : start + _CHUNK_ROWS]
+            # With two classes, one block may hold both terms of a row.
+            rows = X[chunk % X.shape[0]]
+            roots = np.sqrt(weights[chunk])
+            if not sparse.issparse(rows):
+                rows *= roots[:, None]
+                operation(gram, rows.T @ rows, out=gram)
+                continue
+            rows.data *= roots.repeat(np.diff(rows.indptr))
+            if rows.nnz < _SPARSE_DENSITY * len(chunk) * len(gram):
+                operation(gram, (rows.T @ rows).toarray(), out=gram)
+            else:
+                rows = rows.toarray()
+                operation(gram, rows.T @ rows, out=gram)
+
+    def curvature(self, direction: Floats, width: float) -> float:
+        """Return the second derivative along `direction`."""
+        bend = inner(direction, _apply(self.grams, direction)) / width
+        return bend + self.problem.alpha * inner(direction, direction)
 
     def direction(self, gradient: Floats, width: float) -> Floats:
         """Return the Newton step, whose blocks sum to zero if there are several."""
         ridge = self.problem.alpha * width
         if len(self.grams) == 1:
             return -width * _solve(self.grams[0], ridge, gradient[0])[None]
-        inverses = np.array([_invert(gram, ridge) for gram in self.grams])
+        inverses = np.empty_like(self.grams)
+        for gram, inverse in zip(self.grams, inverses, strict=True):
+            root = lapack.dtrtri(_cholesky(gram, ridge), lower=True, overwrite_c=True)[0]
+            np.matmul(root.T, root, out=inverse)
         # Block k steps by -inverse_k (gradient_k - shift); one shift makes the steps cancel.
-        free = (inverses @ gradient[:, :, None]).sum(axis=0)[:, 0]
-        shift = _solve(inverses.sum(axis=0), 0.0, free)
-        step = (inverses @ (gradient - shift)[:, :, None])[:, :, 0]
+        shift = _solve(inverses.sum(axis=0), 0.0, _apply(inverses, gradient).sum(axis=0))
+        step = _apply(inverses, gradient - shift)
         return -width * (step - step.mean(axis=0))
 
 
-def _add_gram(gram: Floats, X: Matrix, weights: Floats, rows: Ints) -> None:
-    size = max(_CHUNK_ENTRIES // X.shape[1], _MIN_CHUNK_ROWS)
-    for start in range(0, len(rows), size):
-        chunk = rows[start : start + size]
-        block = X[chunk].toarray() if sparse.issparse(X) else X[chunk]
-        block *= np.sqrt(weights[chunk])[:, None]
-        gram += block.T @ block
-
-
-def _cholesky(matrix: Floats, ridge: float) -> Floats:
-    """Factor ``matrix + ridge * I``, damped just enough to be definite despite rounding."""
-    for damping in [1e-14, 1e-11, 1e-8, 1e-5, 1e-2, 1e1]:
-        damped = matrix.copy()
-        damped.flat[:: len(matrix) + 1] = matrix.diagonal() * (1 + damping) + ridge
-        factor, failed = lapack.dpotrf(damped.T, lower=True, overwrite_a=True)
-        if not failed:
-            return factor
-    raise np.linalg.LinAlgError
+def _apply(matrices: Floats, vectors: Floats) -> Floats:
+    return (matrices @ vectors[:, :, None])[:, :, 0]
 
 
 def _solve(matrix: Floats, ridge: float, vector: Floats) -> Floats:
     return lapack.dpotrs(_cholesky(matrix, ridge), vector, lower=True)[0]
 
 
-def _invert(matrix: Floats, ridge: float) -> Floats:
-    root = lapack.dtrtri(_cholesky(matrix, ridge), lower=True, overwrite_c=True)[0]
-    return root.T @ root
+def _cholesky(matrix: Floats, ridge: float) -> Floats:
+    """Factor ``matrix + ridge * I``, damped just enough to be definite despite rounding."""
+    diagonal = np.abs(matrix.diagonal())
+    for damping in [1e-14, 1e-12, 1e-10, 1e-8, 1e-4, 1.0]:
+        damped = matrix.copy()
+        damped.flat[:: len(matrix) + 1] = diagonal * (1 + damping) + ridge
+        factor, failed = lapack.dpotrf(damped.T, lower=True, overwrite_a=True)
+        if not failed:
+            return factor
+    return np.diag(np.sqrt(diagonal + ridge))

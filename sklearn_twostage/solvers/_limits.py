@@ -3,8 +3,8 @@
 SOLVERS = ("newton", "cvxpy", "subgradient")
 
 MAX_CLASSES = 1_000
-#: Rows x classes. Every solver keeps a few arrays of this size, 4 GB each at the limit.
-MAX_TERMS = 500_000_000
+#: Rows x classes. Every solver keeps up to a dozen arrays of this size, 2 GB each at the limit.
+MAX_TERMS = 250_000_000
 #: Columns x classes, the size of the coefficients.
 MAX_COEFFICIENTS = 200_000_000
 #: Blocks x columns**2. Newton keeps each Hessian block and its inverse, 8 GB in all at the limit.

@@ -9,11 +9,14 @@ times ``cost_matrix[y, k]``, and an ``excess``, the class's score plus ``1 / (K 
 Multipliers lie in [0, 1], and ``pull`` is the gradient of ``sum(weights * multipliers * excess)``
 within the coefficients that sum to zero. Every dual value is a lower bound on every primal one.
 
+A term's *force* is its weight times its multiplier.
+
 Arrays over terms have shape (n_terms_a_row, n_rows) and coefficients (n_blocks, n_columns), so
 that the entries of one class are contiguous.
 """
 
 import copy
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,6 +59,10 @@ class Problem:
         """Return coefficients that are all zero."""
         return np.zeros((self.n_blocks, self.X.shape[1]))
 
+    def centre(self, coef: Floats) -> Floats:
+        """Return the nearest coefficients whose scores sum to zero."""
+        return coef if self.n_blocks == 1 else coef - coef.mean(axis=0)
+
     def scores(self, coef: Floats) -> Floats:
         """Return the score of each term."""
         if self.signs is None:
@@ -71,8 +78,7 @@ class Problem:
     def pull(self, forces: Floats) -> Floats:
         """Return the gradient of ``sum(forces * scores(coef))``, centred over the classes."""
         if self.signs is None:
-            pull = forces @ self.X
-            return pull - pull.mean(axis=0)
+            return self.centre(forces @ self.X)
         return (np.einsum("ti,ti->i", forces, self.signs) @ self.X)[None]
 
     def primal(self, coef: Floats, excess: Floats) -> float:
@@ -80,7 +86,7 @@ class Problem:
         return inner(self.weights, np.maximum(excess, 0)) + self.alpha / 2 * inner(coef, coef)
 
     def dual(self, forces: Floats, pull: Floats) -> float:
-        """Return the lower bound from ``forces = weights * multipliers``, given their `pull`."""
+        """Return the lower bound from `forces`, given their `pull`."""
         linear = self.offset * float(forces.sum())
         quadratic = inner(pull, pull) / self.alpha
         # Multipliers stay feasible when shrunk: take the best factor in [0, 1].
@@ -93,6 +99,14 @@ class Problem:
     def from_blocks(self, coef: Floats) -> Floats:
         """Turn blocks into coefficients of shape (n_columns, n_classes)."""
         return np.column_stack([-coef[0], coef[0]]) if self.n_blocks == 1 else coef.T.copy()
+
+
+class Start(NamedTuple):
+    """The point from which a solver sets out. The solver may overwrite `excess`."""
+
+    coef: Floats
+    excess: Floats
+    multipliers: Floats
 
 
 class Bounds:

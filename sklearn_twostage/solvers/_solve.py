@@ -5,22 +5,18 @@ from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, sparse
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_twostage._arrays import as_class_indices, as_cost_matrix, as_finite, as_floats
 from sklearn_twostage._typing import Floats, Ints, Matrix, Seed
 from sklearn_twostage.solvers._cvxpy import solve_cvxpy
-from sklearn_twostage.solvers._subgradient import solve_subgradient
 from sklearn_twostage.solvers._limits import check_limits
 from sklearn_twostage.solvers._newton import solve_newton
-from sklearn_twostage.solvers._problem import Bounds, Problem
+from sklearn_twostage.solvers._problem import Bounds, Problem, Start
+from sklearn_twostage.solvers._shrink import drop_idle_directions, drop_idle_rows
 from sklearn_twostage.solvers._solution import HingeSolution
-
-# Entries of X that may always be copied: 32 MB.
-_SMALL = 2**22
-# Below this many columns a Newton system is too cheap to be worth shrinking.
-_NARROW = 100
+from sklearn_twostage.solvers._subgradient import solve_subgradient
 
 
 def solve_hinge(
@@ -59,13 +55,14 @@ def solve_hinge(
         Stop once the objective is proved to be within this share of the optimum.
         ``"subgradient"`` also stops when its progress falls below this share.
     max_iter : int, default=None
-        Most Newton steps (by default 1000), interior-point iterations (200) or epochs (1000).
+        Most Newton steps (by default 1,000), interior-point iterations (200) or epochs (1,000, or
+        more on small tables).
     cost_matrix : array-like of shape (K, K), default=None
         Non-negative cost of each ``[true, predicted]`` pair. By default every error costs 1 and
         ``K`` is ``max(y) + 1``.
     warm_start : HingeSolution, default=None
         An earlier result for the same columns and classes; rows, weights and `alpha` may differ.
-        ``"cvxpy"`` has no use for it.
+        If it already meets `tol`, it is returned with ``n_iter=0``.
     random_state : int, RandomState instance or None, default=None
         Orders the rows for ``"subgradient"``. The other solvers are deterministic.
 
@@ -90,7 +87,7 @@ def solve_hinge(
     >>> float(((X @ solution.coef).argmax(axis=1) == y).mean())
     1.0
     """
-    _check_settings(alpha, tol, max_iter)
+    _check_settings(alpha, tol, max_iter, random_state)
     X = _as_matrix(X)
     n_rows, n_columns = X.shape
     costs = None if cost_matrix is None else as_cost_matrix(cost_matrix, None)
@@ -104,37 +101,22 @@ def solve_hinge(
     if costs is None:
         costs = as_cost_matrix(None, n_classes)
 
-    X, rows = _drop_idle_rows(X, shares)
-    basis = None
-    if solver == "newton" and not sparse.issparse(X) and n_columns > max(len(X), _NARROW):
-        # The optimum lies in the span of the rows, and an orthonormal basis keeps the penalty.
-        basis, triangle = linalg.qr(X.T, mode="economic", check_finite=False)
-        X = np.ascontiguousarray(triangle.T)
+    X, rows = drop_idle_rows(X, shares)
+    X, basis = drop_idle_directions(X, rotate=solver == "newton")
     problem = Problem(X, labels[rows], shares[rows], costs, float(alpha))
-
-    coef = multipliers = None
-    if warm_start is not None:
-        coef = problem.to_blocks(warm_start.coef if basis is None else basis.T @ warm_start.coef)
-        multipliers = (problem.excess(coef) > 0).astype(float)
-        old = warm_start._multipliers
-        if old is not None and old.shape == (len(multipliers), n_rows):
-            old = old[:, rows]
-            multipliers = np.where(np.isnan(old), multipliers, old)
     bounds = Bounds(problem)
-    if not bounds.upper:
-        n_iter, converged = 0, True
-    elif solver == "newton":
-        bounds, n_iter = solve_newton(problem, coef, multipliers, tol, max_iter or 1000)
-        converged = bounds.within(tol)
-    elif solver == "cvxpy":
-        n_iter, converged = solve_cvxpy(bounds, tol, max_iter or 200)
-    else:
-        rng = random_state if isinstance(random_state, np.random.RandomState) else np.random.RandomState(random_state)
-        n_iter, converged = solve_subgradient(bounds, tol, max_iter or 1000, rng)
+    start = None
+    if warm_start is not None:
+        start = _resume(problem, warm_start, n_rows, rows, basis)
+        bounds.offer_coef(start.coef, start.excess)
+        bounds.offer_multipliers(start.multipliers)
+
+    n_iter, converged = _run(solver, bounds, start, float(tol), max_iter, random_state)
     if not converged:
         warnings.warn(
             f"solver={solver!r} stopped after {n_iter} iterations with a relative duality gap of "
-            f"{bounds.gap:.2g}, above tol={tol:g}. Scale the columns, or raise max_iter or alpha.",
+            f"{bounds.gap:.2g}, above tol={float(tol):g}. Scale the columns, or raise max_iter, "
+            "alpha or tol.",
             ConvergenceWarning,
             stacklevel=2,
         )
@@ -147,18 +129,50 @@ def solve_hinge(
     )
 
 
-def _check_settings(alpha: float, tol: float, max_iter: int | None) -> None:
+def _run(
+    solver: str, bounds: Bounds, start: Start | None, tol: float, max_iter: int | None, seed: Seed
+) -> tuple[int, bool]:
+    if bounds.within(tol):
+        return 0, True
+    if solver == "newton":
+        return solve_newton(bounds, start, tol, max_iter)
+    if solver == "cvxpy":
+        return solve_cvxpy(bounds, tol, max_iter)
+    rng = seed if isinstance(seed, np.random.RandomState) else np.random.RandomState(seed)
+    return solve_subgradient(bounds, start, tol, max_iter, rng)
+
+
+def _resume(
+    problem: Problem, earlier: HingeSolution, n_rows: int, rows: Ints | slice, basis: Matrix | None
+) -> Start:
+    """Carry an earlier solution over to the `rows` and `basis` of the shrunk problem."""
+    coef = problem.to_blocks(earlier.coef if basis is None else basis.T @ earlier.coef)
+    excess = problem.excess(coef)
+    # Where none is known, guess a multiplier that is continuous at the kink: many terms sit there.
+    multipliers = (0.5 + excess / problem.offset).clip(0, 1)
+    if earlier._multipliers is not None and earlier._multipliers.shape == (len(excess), n_rows):
+        known = earlier._multipliers[:, rows]
+        np.copyto(multipliers, known, where=~np.isnan(known))
+    return Start(coef, excess, multipliers)
+
+
+def _check_settings(alpha: float, tol: float, max_iter: int | None, random_state: Seed) -> None:
     for name, value in [("alpha", alpha), ("tol", tol)]:
         if isinstance(value, bool) or not isinstance(value, Real):
             raise TypeError(f"{name} must be a number; got {value!r}.")
-        if not 0 < value < np.inf:
+        if not 0 < float(value) < np.inf:
             raise ValueError(f"{name} must be finite and above zero; got {value!r}.")
-    if max_iter is None:
-        return
-    if isinstance(max_iter, bool) or not isinstance(max_iter, Integral):
-        raise TypeError(f"max_iter must be an integer or None; got {max_iter!r}.")
-    if max_iter < 1:
-        raise ValueError(f"max_iter must be at least 1; got {max_iter!r}.")
+    if max_iter is not None:
+        _check_integer(max_iter, "max_iter", 1, np.inf, "an integer or None")
+    if not (random_state is None or isinstance(random_state, np.random.RandomState)):
+        _check_integer(random_state, "random_state", 0, 2**32 - 1, "an integer or a RandomState")
+
+
+def _check_integer(value: int, name: str, low: int, high: float, expected: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be {expected}; got {value!r}.")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must lie between {low} and {high}; got {value!r}.")
 
 
 def _check_warm_start(warm_start: HingeSolution | None, shape: tuple[int, int]) -> None:
@@ -203,12 +217,3 @@ def _as_shares(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     shares = weights / weights.max()
     shares /= shares.sum()
     return shares
-
-
-def _drop_idle_rows(X: Matrix, shares: Floats) -> tuple[Matrix, Ints | slice]:
-    """Leave out the rows of zero weight, unless that would copy most of a large matrix."""
-    kept = np.count_nonzero(shares) / len(shares)
-    if kept == 1 or (kept > 1 / 3 and kept * X.size > _SMALL):
-        return X, slice(None)
-    rows = shares.nonzero()[0]
-    return X[rows], rows

@@ -1,80 +1,140 @@
-"""A stochastic subgradient method with memory and averaging."""
+"""A stochastic subgradient method with memory and averaging.
+
+Plain stochastic subgradients need millions of steps at a small ``alpha`` and prove nothing. This
+method remembers a subgradient for each term, as a ``force`` between 0 and the term's weight. A
+step draws a batch, turns its forces towards the present subgradients, and moves the coefficients
+along the sum of all forces, the batch's change being scaled up as if every batch had made it.
+That is the stochastic primal-dual hybrid gradient method (Chambolle, Ehrhardt, Richtarik and
+Schoenlieb, 2018). Coefficients and forces are averaged between checks, and the forces, being dual
+variables, give a duality gap.
+"""
 
 import numpy as np
-from scipy import sparse
 
 from sklearn_twostage._typing import Floats, Ints, Matrix
-from sklearn_twostage.solvers._problem import Bounds, Problem, inner
+from sklearn_twostage.solvers._problem import Bounds, Problem, Start, inner
 
-P = dict(g0=1.0, safe=1.0, damp=0.5, bias=1.0, rows=32, maxb=128, verbose=0, grow=0.3, minep=20, mins=32)
+_MIN_BATCH_ROWS = 32
+_MAX_BATCHES = 128
+# The default for max_iter allows both this many epochs and this many steps.
+_MAX_EPOCHS = 1000
+_MAX_STEPS = 50_000
+# The fewest steps that are averaged, and the fewest averages that can show a plateau.
+_MIN_STEPS = 32
+_MIN_CHECKS = 5
 
 
-def solve_subgradient(bounds, tol, max_iter, rng):
+def solve_subgradient(
+    bounds: Bounds,
+    start: Start | None,
+    tol: float,
+    max_iter: int | None,
+    rng: np.random.RandomState,
+) -> tuple[int, bool]:
+    """Tighten `bounds`. Return the number of epochs, and whether `tol` or a plateau was reached."""
     problem = bounds.problem
-    n_rows, n_columns = problem.X.shape
-    n_batches = max(1, min(n_rows // P["rows"], problem.X.size // n_columns, P["maxb"]))
-    column_steps, row_steps = _step_sizes(problem.X, n_batches, rng)
-    balance = P["g0"] * float((problem.weights / row_steps).mean()) / problem.offset
+    descent = _Descent(problem, start, rng)
+    max_iter = max_iter or max(_MAX_EPOCHS, _MAX_STEPS // descent.n_batches)
+    stride = -(-_MIN_STEPS // descent.n_batches)
+    objectives = []
+    for done in range(0, max_iter, stride):
+        n_epochs = min(stride, max_iter - done)
+        coef, multipliers = descent.run(n_epochs)
+        objectives.append(bounds.offer_coef(coef, problem.excess(coef)))
+        bounds.offer_multipliers(multipliers)
+        if bounds.within(tol) or _on_plateau(objectives, (1 + tol) * bounds.upper):
+            return done + n_epochs, True
+    return max_iter, False
 
-    coef = bounds.coef
-    forces = problem.weights * bounds.multipliers
-    pull = problem.pull(forces)
-    history = [bounds.upper]
-    epoch = 0
-    while epoch < max_iter:
-        old_coef, old_forces = coef, forces.copy()
-        coef_sum, forces_sum = problem.zeros(), np.zeros_like(forces)
-        n_epochs = min(max(1, int(P["grow"] * epoch), P["mins"] // n_batches), max_iter - epoch)
-        steps = column_steps / balance
-        decay = 1 / (1 + problem.alpha * steps)
+
+def _on_plateau(objectives: list[float], level: float) -> bool:
+    """Tell whether the last third of the run was no higher than `level` on average.
+
+    The lower bound lags far behind at a small alpha. An error that falls like 1 / epochs is at
+    most 5 times the distance from this average to the best objective.
+    """
+    window = max(len(objectives) // 3, _MIN_CHECKS)
+    return len(objectives) >= window and bool(np.mean(objectives[-window:]) <= level)
+
+
+class _Descent:
+    """The iterates and their step sizes."""
+
+    def __init__(self, problem: Problem, start: Start | None, rng: np.random.RandomState) -> None:
+        self.problem, self.rng = problem, rng
+        n_rows, n_columns = problem.X.shape
+        # A step touches every coefficient, so its batch should hold as many stored entries.
+        most = min(n_rows // _MIN_BATCH_ROWS, problem.X.size // n_columns, _MAX_BATCHES)
+        self.n_batches = max(most, 1)
+        self.column_steps, self.row_steps = _step_sizes(problem.X, self._batches(), rng)
+        # Stability fixes only the product of both step sizes. At this ratio, an excess of one
+        # offset turns a typical force all the way.
+        self.balance = float((problem.weights / self.row_steps).mean()) / problem.offset
+        self.coef = problem.zeros() if start is None else start.coef
+        self.forces = problem.weights * (0.0 if start is None else start.multipliers)
+        self.pull = problem.pull(self.forces)
+
+    def _batches(self) -> list[Ints]:
+        return np.array_split(self.rng.permutation(self.problem.X.shape[0]), self.n_batches)
+
+    def run(self, n_epochs: int) -> tuple[Floats, Floats]:
+        """Run some epochs, and return their mean coefficients and multipliers."""
+        weights = self.problem.weights
+        old_coef, old_forces = self.coef, self.forces.copy()
+        coef_sum, forces_sum = self.problem.zeros(), np.zeros_like(weights)
+        steps = self.column_steps / self.balance
+        decay = 1 / (1 + self.problem.alpha * steps)
         for _ in range(n_epochs):
-            for rows in np.array_split(rng.permutation(n_rows), n_batches):
-                batch = problem.take(rows)
-                old = forces[:, rows]
-                new = (old + balance * row_steps[rows] * batch.excess(coef)).clip(0, batch.weights)
-                forces[:, rows] = new
-                change = batch.pull(new - old)
-                pull += change
-                coef = decay * (coef - steps * (pull + n_batches * change))
-                coef_sum += coef
-            forces_sum += forces
-        epoch += n_epochs
-        mean = coef_sum / (n_epochs * n_batches)
-        o = bounds.offer_coef(mean, problem.excess(mean))
-        bounds.offer_multipliers(np.divide(forces_sum / n_epochs, problem.weights, out=forces_sum, where=problem.weights > 0))
-        history.append(o)
-        if P["verbose"]: print(epoch, f"{o:.6g} gap {bounds.gap:.2g} bal {balance:.2g}")
-        if bounds.within(tol) or (len(history) > 5 and max(history[-4:]) <= (1 + tol) * bounds.upper):
-            return epoch, True
-        moved = inner(coef - old_coef, (coef - old_coef) / column_steps)
-        turned = n_batches * inner(forces - old_forces, (forces - old_forces) / row_steps)
+            for rows in self._batches():
+                change = self._turn_forces(rows)
+                self.pull += change
+                self.coef = decay * (self.coef - steps * (self.pull + self.n_batches * change))
+                coef_sum += self.coef
+            forces_sum += self.forces
+        self._rebalance(self.coef - old_coef, self.forces - old_forces)
+        np.divide(forces_sum, n_epochs * weights, out=forces_sum, where=weights > 0)
+        return self.problem.centre(coef_sum / (n_epochs * self.n_batches)), forces_sum
+
+    def _turn_forces(self, rows: Ints) -> Floats:
+        """Update the forces of a batch, and return the change of their pull."""
+        batch, old = self.problem.take(rows), self.forces[:, rows]
+        new = old + self.balance * self.row_steps[rows] * batch.excess(self.coef)
+        self.forces[:, rows] = new.clip(0, batch.weights, out=new)
+        return batch.pull(new - old)
+
+    def _rebalance(self, coef_change: Floats, force_change: Floats) -> None:
+        """Move the balance towards the one at which both sides travel equally far."""
+        moved = inner(coef_change, coef_change / self.column_steps)
+        turned = self.n_batches * inner(force_change, force_change / self.row_steps)
         if moved > 0 and turned > 0:
-            balance *= (P["bias"] * np.sqrt(turned / moved) / balance) ** P["damp"]
-    return epoch, False
+            self.balance *= np.clip(np.sqrt(np.sqrt(turned / moved) / self.balance), 0.25, 4)
 
 
-def _step_sizes(X, n_batches, rng):
-    n_rows, n_columns = X.shape
-    batches = np.array_split(rng.permutation(n_rows), n_batches)
-    squares, counts = np.zeros(n_columns), np.zeros(n_columns)
+def _step_sizes(
+    X: Matrix, batches: list[Ints], rng: np.random.RandomState
+) -> tuple[Floats, Floats]:
+    """Return a step size for each column and each row, as large as is stable."""
+    squares, counts = np.zeros((2, X.shape[1]))
     for rows in batches:
         block = X[rows]
         squares += (block * block).sum(axis=0)
         counts += (block != 0).sum(axis=0)
-    squares[squares == 0] = 1
-    column_steps = 1 / (squares * (1 / n_batches + 1 / np.maximum(counts, 1)))
-    norms = np.empty(n_rows)
+    # A column's sum of squares within a batch that holds one of its entries.
+    sizes = squares * (1 / len(batches) + 1 / np.maximum(counts, 1))
+    column_steps = 1 / np.maximum(sizes, 1e-100)
+
+    row_steps = np.empty(X.shape[0])
     for rows in batches:
         block = X[rows]
-        norms[rows] = (block * block) @ column_steps
-    row_steps = 1 / np.where(norms > 0, norms, 1e-12)
+        row_steps[rows] = 1 / np.maximum((block * block) @ column_steps, 1e-12)
+
+    # Power iteration for the largest eigenvalue of a scaled batch's Gram matrix.
     largest = 1.0
     for rows in batches[:3]:
-        block = X[rows]
-        vector = rng.standard_normal(len(rows))
+        block, vector = X[rows], rng.standard_normal(len(rows))
         for _ in range(15):
             vector = row_steps[rows] * (block @ (column_steps * (vector @ block)))
-            norm = np.linalg.norm(vector) or 1.0
+            norm = float(np.linalg.norm(vector)) or 1.0
             vector /= norm
         largest = max(largest, norm)
-    return column_steps / (P["safe"] * n_batches * largest), row_steps
+    return column_steps / (len(batches) * largest), row_steps
