@@ -1,0 +1,16 @@
+"""The one place that imports PyTorch, so that unpickling also says what to install."""
+
+try:
+    import torch
+    from torch import Tensor, nn
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError(
+        "sklearn_twostage.neural needs PyTorch. Install it with "
+        "`pip install torch`, or with the package's extra: "
+        '`pip install "sklearn-twostage[torch]"`.',
+        name="torch",
+    ) from error
+
+__all__ = ["Tensor", "nn", "torch"]
