@@ -64,7 +64,7 @@ def cvxpy_runs(X, y, n_classes):
         )
         return coef.value
 
-    for tol in [1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-8]:
+    for tol in [1, 3e-1, 1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-8]:
         yield f"tol={tol:g}", partial(run, tol)
 
 

@@ -7,14 +7,19 @@ from sklearn_twostage._typing import Floats, Ints
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
-    """Return `values` in double precision, refusing what is not a real number."""
+    """Return `values` in double precision, refusing what is not a real number or missing."""
     try:
         array = np.asarray(values)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"got values of type {array.dtype}")
-        return array.astype(np.float64, copy=False)
+        if array.dtype.kind == "O" and any(isinstance(v, str | bytes) for v in array.flat):
+            raise TypeError("got text")
+        array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a dense array of real numbers: {error}.") from None
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, array)
+    return array
 
 
 def as_finite(values: ArrayLike, name: str) -> Floats:
@@ -45,11 +50,9 @@ def as_class_indices(y: ArrayLike, n_rows: int, n_classes: int | None) -> Ints:
     return labels.astype(np.intp, copy=False)
 
 
-def as_cost_matrix(cost_matrix: ArrayLike | None, n_classes: int | None) -> Floats:
-    """Return the ``[true, predicted]`` costs; None stands for 0-1 costs of `n_classes` classes."""
-    if cost_matrix is None and n_classes is not None:
-        return 1 - np.eye(n_classes)
-    costs = as_finite(cost_matrix, "cost_matrix")  # type: ignore[arg-type]
+def as_cost_matrix(cost_matrix: ArrayLike, n_classes: int | None = None) -> Floats:
+    """Return the ``[true, predicted]`` costs, for `n_classes` classes if that is known."""
+    costs = as_finite(cost_matrix, "cost_matrix")
     if costs.ndim != 2 or not 2 <= len(costs) == costs.shape[1] == (n_classes or len(costs)):
         raise ValueError(
             f"cost_matrix must be square, with a row for each of {n_classes or 'at least 2'} "

@@ -72,7 +72,7 @@ def hinge_c_loss(
     """
     options = _read_options(t, v, r, y, c)
     n_classes = options.scores.shape[2]
-    errors = as_cost_matrix(cost_matrix, n_classes)
+    errors = _error_costs(cost_matrix, n_classes)
     hinges = np.column_stack([stage_hinge(s, options.y, errors) for s in options.scores])
     # The least hinge risk is K / (K - 1) times the least error, so the cost is scaled alike.
     return (options.weights * (hinges + options.costs * n_classes / (n_classes - 1))).sum(axis=1)
@@ -124,7 +124,7 @@ def zero_one_c_loss(
     rows = np.arange(n_rows)
     route = n_options - 1 - options.weights[:, ::-1].argmax(axis=1)
     predicted = options.scores[route, rows].argmax(axis=1)
-    return as_cost_matrix(cost_matrix, n_classes)[options.y, predicted] + options.costs[rows, route]
+    return _error_costs(cost_matrix, n_classes)[options.y, predicted] + options.costs[rows, route]
 
 
 def cross_entropy_c_loss(
@@ -209,6 +209,10 @@ def _read_options(t: ArrayLike, v: ArrayLike, r: ArrayLike, y: ArrayLike, c: Arr
         costs=np.hstack([np.zeros((n_rows, 1)), costs]),
         y=as_class_indices(y, n_rows, n_classes),
     )
+
+
+def _error_costs(cost_matrix: ArrayLike | None, n_classes: int) -> Floats:
+    return 1 - np.eye(n_classes) if cost_matrix is None else as_cost_matrix(cost_matrix, n_classes)
 
 
 def _one_a_row(values: Floats, n_rows: int, name: str) -> Floats:

@@ -11,6 +11,8 @@ from sklearn_twostage.solvers._problem import Problem, inner
 _CHUNK_ROWS = 1024
 # A sparse product beats BLAS on densified chunks only below this share of non-zeros.
 _SPARSE_DENSITY = 0.05
+# Added to the diagonal, relative to it, to outweigh rounding errors.
+_DAMPING = 1e-13
 
 
 class Hessian:
@@ -69,7 +71,9 @@ class Hessian:
 
     def direction(self, gradient: Floats, width: float) -> Floats:
         """Return the Newton step, whose blocks sum to zero if there are several."""
-        ridge = self.problem.alpha * width
+        # The same damping in every block keeps their inverses on comparable scales.
+        largest = np.abs(self.grams.diagonal(axis1=1, axis2=2)).max(axis=0)
+        ridge = self.problem.alpha * width + _DAMPING * largest
         if len(self.grams) == 1:
             return -width * _solve(self.grams[0], ridge, gradient[0])[None]
         inverses = np.empty_like(self.grams)
@@ -86,17 +90,17 @@ def _apply(matrices: Floats, vectors: Floats) -> Floats:
     return (matrices @ vectors[:, :, None])[:, :, 0]
 
 
-def _solve(matrix: Floats, ridge: float, vector: Floats) -> Floats:
+def _solve(matrix: Floats, ridge: Floats | float, vector: Floats) -> Floats:
     return lapack.dpotrs(_cholesky(matrix, ridge), vector, lower=True)[0]
 
 
-def _cholesky(matrix: Floats, ridge: float) -> Floats:
-    """Factor ``matrix + ridge * I``, damped just enough to be definite despite rounding."""
-    diagonal = np.abs(matrix.diagonal())
-    for damping in [1e-14, 1e-12, 1e-10, 1e-8, 1e-4, 1.0]:
+def _cholesky(matrix: Floats, ridge: Floats | float) -> Floats:
+    """Factor ``matrix + diag(ridge)``, damping it further if rounding has made it indefinite."""
+    diagonal = np.abs(matrix.diagonal()) + ridge
+    for damping in [0.0, 1e-13, 1e-10, 1e-7, 1e-4]:
         damped = matrix.copy()
-        damped.flat[:: len(matrix) + 1] = diagonal * (1 + damping) + ridge
+        damped.flat[:: len(matrix) + 1] = diagonal * (1 + damping)
         factor, failed = lapack.dpotrf(damped.T, lower=True, overwrite_a=True)
         if not failed:
             return factor
-    return np.diag(np.sqrt(diagonal + ridge))
+    return np.diag(np.sqrt(diagonal))

@@ -31,8 +31,8 @@ _MIN_WIDTH = 1e-5
 _SHRINK = 0.5
 # A round is over when what Newton steps can still gain is below this share of the slack.
 _SOLVED = 0.3
-# Steps without a better bound, after which rounding errors are taken to have won.
-_PATIENCE = 100
+# Rounding errors have won after this many steps in a row that move neither objective nor gap.
+_PATIENCE = 30
 
 
 def solve_newton(
@@ -42,13 +42,13 @@ def solve_newton(
     problem = bounds.problem
     lagrangian = _Lagrangian(problem, start)
     n_iter = last_progress = 0
-    best_gap = attainable = np.inf
+    last_gap = last_objective = attainable = np.inf
     while True:
         coef, excess = lagrangian.coef, lagrangian.excess
         objective = bounds.offer_coef(coef, excess)
         gradient = problem.alpha * coef + bounds.offer_multipliers(lagrangian.slopes)
-        if bounds.gap < best_gap:
-            best_gap, last_progress = bounds.gap, n_iter
+        if bounds.gap < 0.999 * last_gap or abs(objective - last_objective) > 1e-10 * objective:
+            last_gap, last_objective, last_progress = bounds.gap, objective, n_iter
         stuck = n_iter - last_progress > _PATIENCE
         if bounds.within(tol) or n_iter == (max_iter or _MAX_ITER) or stuck:
             return n_iter, bounds.within(tol)

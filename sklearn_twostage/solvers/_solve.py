@@ -90,7 +90,7 @@ def solve_hinge(
     _check_settings(alpha, tol, max_iter, random_state)
     X = _as_matrix(X)
     n_rows, n_columns = X.shape
-    costs = None if cost_matrix is None else as_cost_matrix(cost_matrix, None)
+    costs = None if cost_matrix is None else as_cost_matrix(cost_matrix)
     labels = as_class_indices(y, n_rows, None if costs is None else len(costs))
     n_classes = int(labels.max()) + 1 if costs is None else len(costs)
     if n_classes < 2:
@@ -99,7 +99,7 @@ def solve_hinge(
     _check_warm_start(warm_start, (n_columns, n_classes))
     shares = _as_shares(sample_weight, n_rows)
     if costs is None:
-        costs = as_cost_matrix(None, n_classes)
+        costs = 1 - np.eye(n_classes)
 
     X, rows = drop_idle_rows(X, shares)
     X, basis = drop_idle_directions(X, rotate=solver == "newton")

@@ -9,6 +9,8 @@ Schoenlieb, 2018). Coefficients and forces are averaged between checks, and the 
 variables, give a duality gap.
 """
 
+from math import ceil
+
 import numpy as np
 
 from sklearn_twostage._typing import Floats, Ints, Matrix
@@ -19,9 +21,9 @@ _MAX_BATCHES = 128
 # The default for max_iter allows both this many epochs and this many steps.
 _MAX_EPOCHS = 1000
 _MAX_STEPS = 50_000
-# The fewest steps that are averaged, and the fewest averages that can show a plateau.
+# Between two checks lie at least this many steps, and this share of the epochs so far.
 _MIN_STEPS = 32
-_MIN_CHECKS = 5
+_GROWTH = 0.25
 
 
 def solve_subgradient(
@@ -35,26 +37,27 @@ def solve_subgradient(
     problem = bounds.problem
     descent = _Descent(problem, start, rng)
     max_iter = max_iter or max(_MAX_EPOCHS, _MAX_STEPS // descent.n_batches)
-    stride = -(-_MIN_STEPS // descent.n_batches)
-    objectives = []
-    for done in range(0, max_iter, stride):
-        n_epochs = min(stride, max_iter - done)
+    objectives, done = [], 0
+    while done < max_iter:
+        n_epochs = min(ceil(max(_MIN_STEPS / descent.n_batches, _GROWTH * done)), max_iter - done)
         coef, multipliers = descent.run(n_epochs)
+        done += n_epochs
         objectives.append(bounds.offer_coef(coef, problem.excess(coef)))
         bounds.offer_multipliers(multipliers)
-        if bounds.within(tol) or _on_plateau(objectives, (1 + tol) * bounds.upper):
-            return done + n_epochs, True
-    return max_iter, False
+        if bounds.within(tol) or _on_plateau(objectives, bounds, tol):
+            return done, True
+    return done, False
 
 
-def _on_plateau(objectives: list[float], level: float) -> bool:
-    """Tell whether the last third of the run was no higher than `level` on average.
+def _on_plateau(objectives: list[float], bounds: Bounds, tol: float) -> bool:
+    """Tell whether the last three checks, a third of the run, were all within `tol` of the best.
 
-    The lower bound lags far behind at a small alpha. An error that falls like 1 / epochs is at
-    most 5 times the distance from this average to the best objective.
+    The lower bound lags far behind at a small alpha. If the error falls like 1 / epochs, what is
+    left of it is less than twice what those checks gained. An early plateau may only mean that
+    the step sizes have not settled, so it counts only if the gap is small too.
     """
-    window = max(len(objectives) // 3, _MIN_CHECKS)
-    return len(objectives) >= window and bool(np.mean(objectives[-window:]) <= level)
+    settled = len(objectives) >= (6 if bounds.within(20 * tol) else 12)
+    return settled and max(objectives[-3:]) <= (1 + tol) * bounds.upper
 
 
 class _Descent:
@@ -106,8 +109,8 @@ class _Descent:
         """Move the balance towards the one at which both sides travel equally far."""
         moved = inner(coef_change, coef_change / self.column_steps)
         turned = self.n_batches * inner(force_change, force_change / self.row_steps)
-        if moved > 0 and turned > 0:
-            self.balance *= np.clip(np.sqrt(np.sqrt(turned / moved) / self.balance), 0.25, 4)
+        ideal = np.sqrt(turned / moved) if moved else self.balance
+        self.balance *= np.clip(np.sqrt(ideal / self.balance), 0.1, 10)
 
 
 def _step_sizes(
