@@ -6,6 +6,8 @@ import numpy as np
 
 from .._typing import Floats, Ints
 
+_N_RANGES = 2**16
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -71,44 +73,107 @@ class Binning:
         return Binning(Atoms(self.atoms.points[cuts], False), self.bins[np.r_[0, cuts + 1, -1]])
 
 
-def find_atoms(
-    values: Floats, categorical: bool, labels: Labels, grid_size: int
-) -> tuple[Atoms, Floats]:
-    """Return a column's atoms, and their masses in an array of shape (n_classes, n_atoms)."""
-    missing = np.isnan(values)
-    if categorical or missing.all():
-        atoms = Atoms(np.unique(values[~missing]), categorical and not missing.all())
-        return atoms, labels.masses(atoms.locate(values), len(atoms))
-
-    # NumPy sorts much faster without NaN. Infinity is free to stand for it, being refused as input.
-    order = np.argsort(np.where(missing, np.inf, values))
-    labels = labels.take(order)
-    values = values[order[: len(values) - np.count_nonzero(missing)]]
-    starts = _candidate_rows(values, labels.take(slice(len(values))), grid_size)
-    below, above = values[starts - 1], values[starts]
-    middle = below / 2 + above / 2
-    atoms = Atoms(np.where(middle > below, middle, above), False)  # neighbouring floats have none
-    sizes = np.diff(np.r_[0, starts, len(values), len(order)])
-    return atoms, labels.masses(np.repeat(np.arange(len(atoms)), sizes), len(atoms))
+def category_atoms(values: Floats, labels: Labels) -> tuple[Atoms, Floats]:
+    """Return a column's categories, and their masses in an array of shape (n_classes, n_atoms)."""
+    atoms = Atoms(np.unique(values[~np.isnan(values)]), categorical=True)
+    return atoms, labels.masses(atoms.locate(values), len(atoms))
 
 
-def _candidate_rows(values: Floats, labels: Labels, grid_size: int) -> Ints:
-    """Return the positions in sorted ``values`` before which a cut is considered."""
-    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])
-    if len(starts) <= grid_size:
-        return starts[1:]
-    weights = labels.weight
-    if len(starts) < len(values):
-        weights = np.add.reduceat(weights, starts)
-    cuts = thin_cuts(weights, grid_size)
-    # A grid would step over the clean boundaries of separable or rare classes. Where the label
-    # changes seldom, every change is a candidate too.
-    changes = labels.codes[1:] != labels.codes[:-1]
-    if np.count_nonzero(changes) <= grid_size // 2:
-        before = np.flatnonzero(changes)
-        ends, beginnings = np.searchsorted(starts, [before, before + 1], side="right")
-        cuts = np.unique(np.r_[cuts, ends, beginnings - 1])
-    return starts[cuts[(cuts > 0) & (cuts < len(starts))]]
+class SortedColumn:
+    """A numeric column as a sorted sequence of pieces, from which atoms are cut.
+
+    A piece is a distinct value or, in a long column, a narrow range of values. A cut ``k`` parts
+    the first ``k`` pieces from the rest.
+    """
+
+    def __init__(self, values: Floats, labels: Labels, grid_size: int) -> None:
+        self.grid_size = grid_size
+        low, high, labels = _condense(values, labels, grid_size)
+        order = np.argsort(low, kind="stable")  # missing values come last
+        self.labels = labels.take(order)
+        order = order[: np.count_nonzero(~np.isnan(low))]
+        self.low, self.high = low[order], high[order]
+        self.starts = np.flatnonzero(self.low > np.r_[-np.inf, self.low[:-1]])
+        self.weights = np.add.reduceat(self.labels.weight[: len(order)], self.starts)
+
+    def grid(self) -> Ints:
+        """Return all cuts if there are few, and otherwise those at evenly spaced quantiles."""
+        cuts = thin_cuts(self.weights, self.grid_size)
+        # A grid would step over the clean boundaries of separable or rare classes. Where the label
+        # changes seldom, every change is a candidate too.
+        changes = np.flatnonzero(np.diff(self.labels.codes[: len(self.low)]))
+        if len(changes) <= self.grid_size // 2:
+            ends, beginnings = np.searchsorted(self.starts, [changes, changes + 1], side="right")
+            cuts = np.unique(np.r_[cuts, ends, beginnings - 1])
+        return cuts[(cuts > 0) & (cuts < len(self.starts))]
+
+    def zoom(self, grid: Ints, chosen: Ints) -> Ints:
+        """Return the cuts ``grid[chosen]`` and a finer grid between their neighbours."""
+        bounds = np.r_[0, grid, len(self.starts)]
+        size = max(self.grid_size // (2 * len(chosen)), 2)
+        windows = zip(bounds[chosen], bounds[chosen + 2], strict=True)
+        finer = [start + thin_cuts(self.weights[start:stop], size) for start, stop in windows]
+        return np.unique(np.concatenate([grid[chosen], *finer]))
+
+    def atoms(self, cuts: Ints) -> tuple[Atoms, Floats]:
+        """Return the atoms between cuts, and their masses, of shape (n_classes, n_atoms)."""
+        rows = self.starts[cuts]
+        below, above = self.high[rows - 1], self.low[rows]
+        middle = below / 2 + above / 2  # rounds down to `below` if the two are neighbouring floats
+        atoms = Atoms(np.where(middle > below, middle, above), categorical=False)
+        sizes = np.diff(np.r_[0, rows, len(self.low), len(self.labels.codes)])
+        return atoms, self.labels.masses(np.repeat(np.arange(len(atoms)), sizes), len(atoms))
+
+
+def _condense(values: Floats, labels: Labels, grid_size: int) -> tuple[Floats, Floats, Labels]:
+    """Pool the rows of a long column by class and narrow range, since sorting them all is slow.
+
+    Returns the least and the greatest value of each pooled row's range, and the pooled labels.
+    Rows stay as they are wherever the grid needs a finer resolution than the ranges have.
+    """
+    n_classes = len(labels.classes)
+    n_ranges = min(_N_RANGES, 16 * _N_RANGES // n_classes)
+    if len(values) <= n_ranges:
+        return values, values, labels
+    ranges = _ranges(values, n_ranges)
+    sums = np.bincount(ranges * n_classes + labels.codes, labels.weight, n_ranges * n_classes)
+    sums = sums.reshape(n_ranges, n_classes)
+    low, high = np.full(n_ranges, np.inf), np.full(n_ranges, -np.inf)
+    with np.errstate(invalid="ignore"):  # the range of the missing values becomes NaN
+        np.minimum.at(low, ranges, values)
+        np.maximum.at(high, ranges, values)
+
+    pooled, codes = np.nonzero(sums)
+    weight = sums[pooled, codes]
+    n_present = np.bincount(pooled, minlength=n_ranges)
+    too_coarse = np.bincount(pooled, weight, n_ranges) > weight.sum() / grid_size
+    if np.count_nonzero(n_present) <= grid_size + 1:  # there may be few distinct values
+        too_coarse[:] = True
+    elif np.count_nonzero(n_present > 1) <= grid_size // 2:  # the classes may be separable
+        too_coarse |= n_present > 1
+    too_coarse &= low < high
+    kept = ~too_coarse[pooled]
+    rows = np.flatnonzero(too_coarse[ranges]) if too_coarse.any() else np.empty(0, np.intp)
+    return (
+        np.r_[low[pooled[kept]], values[rows]],
+        np.r_[high[pooled[kept]], values[rows]],
+        Labels(
+            labels.classes,
+            np.r_[codes[kept], labels.codes[rows]],
+            np.r_[weight[kept], labels.weight[rows]],
+        ),
+    )
+
+
+def _ranges(values: Floats, n_ranges: int) -> Ints:
+    """Number the values by a function that never falls. The last number is for missing values."""
+    # The square root keeps the bulk of a column with a long right tail spread out.
+    least, greatest = np.fmin.reduce(values) / 2, np.fmax.reduce(values) / 2
+    position = values / 2  # halves, whose differences cannot overflow
+    position -= least
+    np.sqrt(position, out=position)
+    position *= (n_ranges - 2) / (np.sqrt(greatest - least) or 1.0)
+    return np.fmin(position, n_ranges - 1, out=position).astype(np.intp)
 
 
 def thin_cuts(weights: Floats, grid_size: int) -> Ints:

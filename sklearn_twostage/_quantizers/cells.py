@@ -40,15 +40,9 @@ def fit_quantizer(quantizer: Any, X: Table, labels: Labels) -> Any:
     if not hasattr(quantizer, "fit"):
         return quantizer if callable(quantizer) else _check_stochastic(quantizer)
     quantizer, weight = clone(quantizer), labels.weight
-    names = _weight_parameters(quantizer)
-    if names == [] and not isinstance(quantizer, FrozenEstimator) and np.ptp(weight) > 0:
-        warnings.warn(
-            f"The quantizer {type(quantizer).__name__} takes no sample_weight, so the weights "
-            "count in the masses of its cells, but not in where the cells lie.",
-            UserWarning,
-            stacklevel=4,
-        )
-    parameters = dict.fromkeys(names if (weight != 1).any() else [], weight)
+    if np.ptp(weight) > 0:
+        _warn_if_unweighted(quantizer)
+    parameters = dict.fromkeys(_weight_parameters(quantizer) if (weight != 1).any() else [], weight)
     with config_context(enable_metadata_routing=False):
         quantizer.fit(X, labels.classes[labels.codes], **parameters)
     return quantizer
@@ -65,6 +59,19 @@ def _weight_parameters(estimator: Any) -> list[str]:
     if hasattr(estimator, "fit") and has_fit_parameter(estimator, "sample_weight"):
         return ["sample_weight"]
     return []
+
+
+def _warn_if_unweighted(quantizer: Any) -> None:
+    while isinstance(quantizer, Pipeline):
+        quantizer = quantizer.steps[-1][1]
+    learns = hasattr(quantizer, "fit") and not isinstance(quantizer, FrozenEstimator)
+    if learns and not _weight_parameters(quantizer):
+        warnings.warn(
+            f"The quantizer {type(quantizer).__name__} takes no sample_weight, so the weights "
+            "count in the masses of its cells, but not in where the cells lie.",
+            UserWarning,
+            stacklevel=5,
+        )
 
 
 def _check_stochastic(quantizer: Any) -> Floats:

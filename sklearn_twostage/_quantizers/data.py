@@ -32,13 +32,23 @@ def read_weighted_rows(
 def read_rows(table: Table, y: Any, sample_weight: Any) -> tuple[Table, Labels]:
     """Return the training rows of positive weight, and their encoded labels."""
     table, labels, weight = read_weighted_rows(table, y, sample_weight)
-    classes, codes = encode_labels(labels)
+    classes, codes = _encode(labels)
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(classes)} classes, and at most {MAX_CLASSES} are supported. If it is a "
             "quantity, group its values into classes first."
         )
     return table, Labels(classes, codes, weight)
+
+
+def _encode(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """Like `encode_labels`, but count small integers: a sort would take a third of a long fit."""
+    if labels.dtype.kind not in "biu" or not 0 <= labels.min() <= labels.max() < MAX_CLASSES:
+        return encode_labels(labels)
+    numbers = labels.astype(np.intp, copy=False)
+    present = np.bincount(numbers) > 0
+    classes, _ = encode_labels(np.flatnonzero(present).astype(labels.dtype))
+    return classes, (np.cumsum(present) - 1)[numbers]
 
 
 class Features:
@@ -49,8 +59,8 @@ class Features:
         self.reader = ColumnReader("X").fit(table)
         self.categorical = self.reader.categorical.copy()
         if categorical_features is not None:
-            chosen = select_columns(table, categorical_features, "categorical_features")
-            self.categorical[chosen] = True
+            chosen = select_columns(categorical_features, table, "categorical_features")
+            self.categorical[chosen] = [self.reader.columns[j].kind != "ignored" for j in chosen]
 
     def check(self, X: Any, owner: Any) -> Table:
         table = as_table(X, "X")

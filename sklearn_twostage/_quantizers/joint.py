@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._typing import Floats, Ints
-from .atoms import Atoms, Labels, find_atoms, thin_cuts
+from .atoms import Atoms, Labels, SortedColumn, category_atoms, thin_cuts
 from .partition import BinRisk, best_bins_along, best_groups, bins_from_cuts
 
 #: The level of each atom, for each feature that has more than one level.
@@ -34,7 +34,11 @@ class Feature:
 
     @classmethod
     def of(cls, values: Floats, categorical: bool, labels: Labels) -> "Feature":
-        atoms, masses = find_atoms(values, categorical, labels, _FINE_GRID)
+        if categorical:
+            atoms, masses = category_atoms(values, labels)
+        else:
+            column = SortedColumn(values, labels, _FINE_GRID)
+            atoms, masses = column.atoms(column.grid())
         rows = atoms.locate(values).astype(np.min_scalar_type(len(atoms)))
         mass = masses.sum(axis=0)
         return cls(atoms, rows, mass, thin_cuts(mass[:-1], _COARSE_GRID))
@@ -104,15 +108,18 @@ class JointSearch:
     def descend(self, levels: Levels, bin_risk: BinRisk) -> Levels:
         """Improve the levels until no feature can be recut, added or exchanged with gain."""
         risk = self.risk(levels, bin_risk)
+        pure_cell = np.eye(len(self.labels.classes), 1)
+        lowest = bin_risk(pure_cell) + bin_risk.tolerance
         exchange = False
-        while True:
+        while risk > lowest:
             before = risk
             for released in [*levels, None] if exchange else list(levels):
                 levels, risk = self._step(levels, risk, released, exchange, bin_risk)
             if exchange and risk == before:
-                return self._prune(levels, risk, bin_risk)
+                break
             # Trying every other feature is the dear step, so it waits until recutting has stalled.
             exchange = risk == before
+        return self._prune(levels, risk, bin_risk)
 
     def _step(
         self, levels: Levels, risk: float, released: int | None, exchange: bool, bin_risk: BinRisk
@@ -163,7 +170,7 @@ class JointSearch:
         else:
             # Missing values may join the highest level or the lowest, or have one to themselves.
             order = np.arange(masses.shape[2])
-            orders = [order, np.roll(order, 1)] if has_missing else [order]
+            orders: list[Ints] = [order, np.roll(order, 1)] if has_missing else [order]
             bins, risk = best_bins_along(orders, masses, room, bin_risk, len(order))
         return (bins if has_missing else np.append(bins, 0))[pools], risk
 

@@ -16,15 +16,15 @@ from .._input.tables import as_table
 from .._state import VersionedEstimator, atomic_fit
 from .._typing import Floats, Ints, Matrix, Table
 from ..divergence._named import LossLike
-from .atoms import Atoms, Binning, find_atoms
+from .atoms import Binning
+from .column import TRENDS, ColumnDesigner
 from .data import Features, read_rows
-from .partition import BinRisk, best_cuts, best_groups, best_monotone_cuts, bins_from_cuts
+from .partition import BinRisk
 from .risk import information, make_risk, posterior
 
 MAX_GRID_SIZE = 16384
 #: The monotone search stores a float for each bin count and pair of cuts; this many are 1 GiB.
 MAX_MONOTONE_STATES = 2**27
-_SIGNS = {"increasing": [1], "decreasing": [-1], "auto": [1, -1]}
 
 
 class OptimalQuantizer(TransformerMixin, VersionedEstimator):
@@ -54,7 +54,8 @@ class OptimalQuantizer(TransformerMixin, VersionedEstimator):
         types are recognised without it.
     grid_size : int, default=1024
         A column with at most this many distinct values is cut exactly. A longer one is cut at the
-        best of about this many quantiles. Time grows with the square.
+        best of about this many quantiles, and the cuts are then refined between their neighbours.
+        Time grows with the square; at most 16,384.
     encode : {"ordinal", "onehot", "onehot-dense"}, default="ordinal"
         Return the number of the bin, or indicator columns in a sparse matrix or an array.
 
@@ -62,7 +63,8 @@ class OptimalQuantizer(TransformerMixin, VersionedEstimator):
     ----------
     bin_edges_ : ndarray of shape (n_features,)
         For each numeric column, an array of its least value, its cuts and its greatest value.
-        A value on a cut belongs to the bin on the right. None for a categorical column.
+        A value on a cut belongs to the bin on the right. Dates are in seconds since 1970.
+        None for a categorical column.
     n_bins_ : ndarray of shape (n_features,)
         The number of bins of each column. It is also the number of the further bin that takes
         missing values and unknown categories.
@@ -140,22 +142,22 @@ class OptimalQuantizer(TransformerMixin, VersionedEstimator):
         self._features_ = Features(table, self.categorical_features)
         self._features_.header.publish(self)
 
+        bin_risk = BinRisk(self._risk_, self.min_bin_size or 0.0)
+        designer = ColumnDesigner(labels, bin_risk, self.grid_size)
         self._binnings_: list[Binning] = []
         self._masses_: list[Floats] = []
         self.bin_edges_ = np.full(table.shape[1], None, dtype=object)
         for j, values in enumerate(self._features_.columns(table)):
-            atoms, masses = find_atoms(
-                values, self._features_.categorical[j], labels, self.grid_size
-            )
-            bins = self._best_bins(atoms, masses[:, None, :-1], *settings[j])
-            bins = np.r_[bins, bins.max() + 1]
-            binning = Binning(atoms, bins).simplified()
-            self._binnings_.append(binning)
-            self._masses_.append(np.array([np.bincount(bins, row) for row in masses]))
-            if not atoms.categorical:
+            n_bins, trend = settings[j]
+            if self._features_.categorical[j]:
+                binning, masses = designer.group(values, n_bins)
+            else:
+                binning, masses = designer.cut(values, n_bins, trend)
                 low, high = np.fmin.reduce(values), np.fmax.reduce(values)
                 edges = [-np.inf, np.inf] if np.isnan(low) else [low, *binning.atoms.points, high]
                 self.bin_edges_[j] = np.array(edges)
+            self._binnings_.append(binning)
+            self._masses_.append(masses)
 
         self.n_bins_ = np.array([binning.bins[-1] for binning in self._binnings_])
         self.divergence_ = 0.0 - np.array([self._risk_.least(m).sum() for m in self._masses_])
@@ -178,7 +180,7 @@ class OptimalQuantizer(TransformerMixin, VersionedEstimator):
             check_number(n_bins, "n_bins", integer=True, at_least=1)
             if trend is None:
                 continue
-            check_choice(trend, "monotonic", _SIGNS)
+            check_choice(trend, "monotonic", TRENDS)
             if n_classes > 2:
                 raise ValueError(
                     f"monotonic needs an event rate, and so two classes, but y has {n_classes}. "
@@ -190,20 +192,6 @@ class OptimalQuantizer(TransformerMixin, VersionedEstimator):
                     f"1 GiB. Keep n_bins * grid_size**2 within {2 * MAX_MONOTONE_STATES}."
                 )
         return settings
-
-    def _best_bins(self, atoms: Atoms, masses: Floats, n_bins: int, trend: str | None) -> Ints:
-        """Return the bin of each atom but the missing one."""
-        bin_risk = BinRisk(self._risk_, self.min_bin_size or 0.0)
-        if atoms.categorical:
-            bins, _ = best_groups(masses, n_bins, bin_risk, self.grid_size)
-            rates = np.bincount(bins, masses[-1, 0]) / np.bincount(bins, masses.sum(axis=(0, 1)))
-            return np.argsort(np.argsort(rates.round(12), kind="stable"))[bins]
-        if trend is None:
-            cuts, _ = best_cuts(masses, n_bins, bin_risk)
-        else:
-            results = [best_monotone_cuts(masses, n_bins, bin_risk, sign) for sign in _SIGNS[trend]]
-            cuts, _ = results[bin_risk.first_least(np.array([risk for _, risk in results]))]
-        return bins_from_cuts(cuts, masses.shape[2])
 
     def transform(self, X: Table) -> Matrix:
         """Replace each value with its bin.

@@ -160,7 +160,7 @@ def best_groups(
     is_scalar = (n_classes, n_contexts) == (2, 1)
     if n_atoms <= MAX_EXHAUSTIVE and not (is_scalar and bin_risk.allows_all):
         return _best_subsets(masses, n_bins, bin_risk)
-    orders = [np.lexsort((rates[-1], rates.argmax(axis=0)))]
+    orders: list[Ints] = [np.lexsort((rates[-1], rates.argmax(axis=0)))]
     if not is_scalar:
         orders.append(_principal_order(masses))
     return best_bins_along(orders, masses, n_bins, bin_risk, grid_size)

@@ -24,7 +24,8 @@ class BinaryRisk:
     loss: MarginLoss
 
     def least(self, masses: Floats) -> Floats:
-        return self.loss.cell_risk(masses[1], masses[0])
+        # The searches' inner loop: their masses need no checking.
+        return self.loss._cell_risk(masses[1], masses[0])
 
     def discriminant(self, masses: Floats) -> Floats:
         return self.loss.discriminant(masses[1], masses[0])

@@ -220,10 +220,11 @@ class SurrogateDivergence(TransformerMixin, VersionedEstimator):
         """
         rows, labels, weight = read_weighted_rows(self._check_rows(X), y, sample_weight)
         codes = label_codes(labels, self.classes_)
-        if (codes < 0).any():
+        unseen = np.unique(labels[codes < 0]).tolist()
+        if unseen:
             raise ValueError(
-                f"y holds the classes {listing(np.unique(labels[codes < 0]))}, which fit did not "
-                "see. In cross-validation, pass a stratified splitter as cv."
+                f"y holds the classes {listing(unseen)}, which fit did not see. "
+                "In cross-validation, pass a stratified splitter as cv."
             )
         masses = self._masses(self._cells_.memberships(rows), codes, weight)
         return 0.0 - float(masses[masses > 0] @ self._losses_[masses > 0])
@@ -250,7 +251,7 @@ class SurrogateDivergence(TransformerMixin, VersionedEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        if hasattr(self.quantizer, "fit") and not isinstance(self.quantizer, type):
+        if hasattr(self.quantizer, "__sklearn_tags__") and not isinstance(self.quantizer, type):
             inner = get_tags(self.quantizer).input_tags
             tags.input_tags.allow_nan, tags.input_tags.sparse = inner.allow_nan, inner.sparse
         return tags

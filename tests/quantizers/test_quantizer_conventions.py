@@ -16,7 +16,14 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
 @pytest.mark.parametrize(
-    "estimator", [*ESTIMATORS, OptimalQuantizer(encode="onehot-dense")], ids=repr
+    "estimator",
+    [
+        SurrogateDivergence(),
+        OptimalQuantizer(),
+        OptimalQuantizer(encode="onehot-dense"),
+        QuantizedClassifier(max_cells=2, n_restarts=0),
+    ],
+    ids=repr,
 )
 @pytest.mark.parametrize(
     "check",
