@@ -5,6 +5,9 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+
+from ._typing import Seed
 
 #: Raise this when stored state changes, and migrate older state in ``__setstate__``.
 FORMAT_VERSION = 1
@@ -41,6 +44,11 @@ class VersionedEstimator(BaseEstimator):
         state = dict(state)
         _check_format(type(self), state.pop("_format_version"))
         super().__setstate__(state)
+
+
+def draw_seed(random_state: Seed) -> int:
+    """Return one integer from which a fit derives all its randomness, in any process."""
+    return int(check_random_state(random_state).randint(2**30))
 
 
 def fitted_state(estimator: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Read deferral costs and cost matrices, and put them in units of the worst error."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from .._typing import Cost, Floats, Table
 from .checks import check_aligned
 from .header import listing
+from .layout import Layout
 from .tables import is_pandas
 
 
@@ -26,6 +28,28 @@ def read_costs(cost: Cost, cheap: Table, options: Sequence[str], name: str = "c"
     for j, option in enumerate(options):
         costs[:, j] = _read_cost(cost[option], cheap, f"{name}[{option!r}]")
     return costs
+
+
+def check_costs(cost: Cost, layout: Layout, unit: float) -> None:
+    """Check a cost as far as is possible without rows, for which functions have to wait."""
+    if isinstance(cost, Mapping):
+        cost = {option: 0.0 if callable(value) else value for option, value in cost.items()}
+    elif callable(cost):
+        cost = 0.0
+    warn_if_never_pays(read_costs(cost, np.empty((1, 0)), layout.options), layout, unit)
+
+
+def warn_if_never_pays(costs: Floats, layout: Layout, unit: float) -> None:
+    for option, lowest in zip(layout.options, costs.min(axis=0), strict=True):
+        if lowest >= unit:
+            warnings.warn(
+                f"c = {lowest:g} is at least the cost of the worst error ({unit:g}), so "
+                f"{layout.name_of(option)} can never pay and no row is deferred to it. Check the "
+                "units: c is the price divided by the cost of an error, or is in the units of "
+                "cost_matrix if you pass one.",
+                UserWarning,
+                stacklevel=2,
+            )
 
 
 def _read_cost(cost: Any, cheap: Table, name: str) -> Floats:

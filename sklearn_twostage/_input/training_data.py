@@ -8,7 +8,14 @@ import numpy as np
 
 from .._typing import Bools, Cost, Floats, Ints, Table
 from .checks import check_aligned, encode_labels, read_labels, read_weights
-from .costs import error_unit, in_error_units, read_cost_matrix, read_costs, regret_matrix
+from .costs import (
+    error_unit,
+    in_error_units,
+    read_cost_matrix,
+    read_costs,
+    regret_matrix,
+    warn_if_never_pays,
+)
 from .layout import Layout, split_columns
 from .tables import StageInputs, as_array, has_any_value, take_rows
 
@@ -26,7 +33,7 @@ class TrainingData:
     y : ndarray of shape (n_rows,)
         Positions in ``classes``.
     weight : ndarray of shape (n_rows,)
-        Positive, with a mean of at least 1: a weight counts rows.
+        Positive, and scaled so that their sum measures the amount of data.
     costs : ndarray of shape (n_rows, n_options)
         In units of the worst error, like ``regret``.
     cost_matrix : ndarray of shape (n_classes, n_classes) or None
@@ -55,24 +62,22 @@ class TrainingData:
         """The cost matrix in units of the worst error; the 0-1 matrix without one."""
         return regret_matrix(self.cost_matrix, len(self.classes))
 
+    def take(self, rows: Ints) -> "TrainingData":
+        """Return some rows as if the caller had passed just those, but keep all classes."""
+        return replace(
+            self,
+            inputs=[inputs.take(rows) for inputs in self.inputs],
+            groups=None if self.groups is None else self.groups[rows],
+            kept=np.ones(len(rows), dtype=bool),
+            **{name: getattr(self, name)[rows] for name in ("bought", "y", "weight", "costs")},
+        )
+
     def at_cost(self, c: Cost) -> "TrainingData":
         """Return the same rows with other deferral costs."""
         costs = read_costs(c, self.cheap, self.layout.options)
         unit = error_unit(self.cost_matrix)
-        for option, lowest in zip(self.layout.options, costs.min(axis=0), strict=True):
-            warn_if_never_pays(lowest, unit, self.layout.name_of(option))
+        warn_if_never_pays(costs, self.layout, unit)
         return replace(self, costs=in_error_units(costs, unit))
-
-
-def warn_if_never_pays(cost: float, unit: float, name: str) -> None:
-    if cost >= unit:
-        warnings.warn(
-            f"c = {cost:g} is at least the cost of the worst error ({unit:g}), so {name} can "
-            "never pay and no row is deferred to it. Check the units: c is the price divided by "
-            "the cost of an error, or is in the units of cost_matrix if you pass one.",
-            UserWarning,
-            stacklevel=2,
-        )
 
 
 def read_training_data(
@@ -109,7 +114,7 @@ def read_training_data(
         bought=bought,
         classes=classes,
         y=codes,
-        weight=weight / min(weight.mean(), 1.0),
+        weight=_as_counts(weight),
         costs=np.empty((len(codes), 0)),
         cost_matrix=read_cost_matrix(cost_matrix, classes),
         groups=groups,
@@ -117,6 +122,19 @@ def read_training_data(
     ).at_cost(c)
     _warn_about_absent_options(layout, bought)
     return data
+
+
+def _as_counts(weight: Floats) -> Floats:
+    """Give weights a scale that their unit doesn't change.
+
+    Whole multiples of the smallest weight count repeated rows. Any other weights only say how
+    much rows matter, and don't add up to more data than there are rows.
+    """
+    if weight.max() < 1e9 * weight.min():
+        multiples = weight / weight.min()
+        if np.allclose(multiples, counts := multiples.round(), rtol=1e-12, atol=0):
+            return counts
+    return weight / weight.mean()
 
 
 def _read_groups(groups: Any, X: Table) -> np.ndarray:

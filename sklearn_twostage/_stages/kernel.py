@@ -76,6 +76,17 @@ def squared_distances(A: Matrix, B: Matrix) -> Floats:
     return np.maximum(distances, 0, out=distances)
 
 
+def matern(A: Matrix, B: Matrix) -> Floats:
+    """Return the Matern 3/2 kernel, which follows kinks and steps better than the Gaussian."""
+    distances = squared_distances(A, B)
+    np.sqrt(distances, out=distances)
+    kernel = np.negative(distances)
+    np.exp(kernel, out=kernel)
+    distances += 1
+    kernel *= distances
+    return kernel
+
+
 def choose_landmarks(features: Matrix, n_landmarks: int, seed: int) -> Matrix:
     """Return distinct rows: all of them, in an order of their own, if they are few enough."""
     rng = np.random.default_rng(seed)

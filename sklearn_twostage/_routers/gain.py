@@ -1,0 +1,194 @@
+"""The gain router: predict how much error an option removes, and buy if that beats its cost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.optimize import nnls
+from sklearn.ensemble import ExtraTreesRegressor
+
+from .._input.folds import Folds, restrict_folds
+from .._typing import Floats, Ints
+from .view import CheapView, Neighbourhoods
+
+_PENALTIES = (1e5, 300, 60, 12, 2.5, 0.5, 0.1)
+#: The gain that moves the log-odds of deferring by 1, in units of the worst error.
+_SOFTNESS = 0.02
+#: One-sided 90% normal quantile: with less evidence that an option helps, it is never bought.
+_EVIDENCE = 1.28
+
+
+def gain_advantage(gain: Floats, costs: Floats) -> Floats:
+    """Return the log-odds of deferring. A tie keeps the first stage."""
+    return (gain - costs - 1e-13) / _SOFTNESS
+
+
+def z_score(values: Floats, weight: Floats) -> float:
+    """Return the weighted mean of ``values`` in standard errors, taking zero as their mean."""
+    return float(weight @ values / np.sqrt(max(weight @ values**2, 1e-300)))
+
+
+@dataclass(frozen=True)
+class Design:
+    """The regressors of the gain."""
+
+    margin: Floats
+    local: Floats
+    view: CheapView
+
+    @classmethod
+    def of(cls, view: CheapView, neighbourhoods: Neighbourhoods, typical_error: float) -> "Design":
+        margin, error = view.margin()
+        # Where the first stage is rarely wrong there is little to gain, whatever X says.
+        local = np.concatenate([neighbourhoods(view.columns), view.proba / 2], axis=1)
+        local *= np.sqrt(error / typical_error)[:, None]
+        return cls(margin, local, view)
+
+    def take(self, rows: Ints) -> "Design":
+        return Design(self.margin[rows], self.local[rows], self.view.take(rows))
+
+    def for_trees(self, smooth: Floats) -> Floats:
+        return np.column_stack([self.view.columns, self.view.proba, self.margin[:, -3:], smooth])
+
+
+@dataclass(frozen=True)
+class GainModel:
+    """One option's gain: a mean, plus a ridge regression, plus forests, each shrunk out of fold."""
+
+    mean: float
+    coef: Floats
+    forests: list[ExtraTreesRegressor]
+    shrinkage: Floats
+
+    def __call__(self, design: Design) -> Floats:
+        split = design.margin.shape[1]
+        smooth = design.margin @ self.coef[:split] + design.local @ self.coef[split:]
+        gain = self.mean + self.shrinkage[0] * smooth
+        if self.forests:
+            table = design.for_trees(smooth)
+            gain += self.shrinkage[1] * np.mean([f.predict(table) for f in self.forests], axis=0)
+        return gain
+
+
+def _ridge(design: Design, target: Floats, weight: Floats, folds: Folds) -> tuple[Floats, Floats]:
+    """Return coefficients and out-of-fold predictions, at the best penalty on the local terms."""
+    root = np.sqrt(weight)
+    matrix = np.hstack([design.margin, design.local]) * root[:, None]
+    gram, moment = matrix.T @ matrix, matrix.T @ (root * target)
+    is_local = np.arange(len(gram)) >= design.margin.shape[1]
+
+    def solve(gram: Floats, moment: Floats, penalty: float) -> Floats:
+        factor = linalg.cho_factor(gram + np.diag(np.where(is_local, penalty, 0.3)))
+        return linalg.cho_solve(factor, moment)
+
+    held_out = np.zeros((len(target), len(_PENALTIES)))
+    for train, test in folds:
+        left_out = np.delete(np.arange(len(target)), train)
+        part = matrix[left_out]
+        problem = gram - part.T @ part, moment - part.T @ (root * target)[left_out]
+        coefs = np.transpose([solve(*problem, penalty) for penalty in _PENALTIES])
+        held_out[test] = matrix[test] @ coefs / root[test, None]
+    best = int((weight @ (held_out - target[:, None]) ** 2).argmin())
+    return solve(gram, moment, _PENALTIES[best]), held_out[:, best]
+
+
+def _forests(
+    table: Floats, target: Floats, weight: Floats, folds: Folds, seed: int
+) -> tuple[list[ExtraTreesRegressor], Floats]:
+    """Return a forest for each fold, and their out-of-fold predictions."""
+    forests, held_out = [], np.zeros(len(target))
+    for train, test in folds:
+        if len(train) and len(test):
+            forest = ExtraTreesRegressor(
+                max(36 // len(folds), 4),
+                min_samples_leaf=max(12, len(train) // 1000),
+                max_features=min(table.shape[1] // 2, 24),
+                random_state=seed + len(forests),
+            )
+            forests.append(forest.fit(table[train], target[train], weight[train]))
+            held_out[test] = forest.predict(table[test])
+    return forests, held_out
+
+
+def _fit_gain(
+    design: Design,
+    observed: Floats,
+    expected: Floats,
+    weight: Floats,
+    folds: Folds,
+    seed: int | None,
+) -> tuple[GainModel, Floats]:
+    """Return the model and its out-of-fold gains. Forests are grown only with a ``seed``."""
+    # The observed gain is unbiased but noisy; the expected one is smooth but trusts a model.
+    target = 0.4 * observed + 0.6 * expected
+    mean = float(np.average(target, weights=weight))
+    coef, smooth = _ridge(design, target - mean, weight, folds)
+    forests, rough = [], np.zeros(len(target))
+    if seed is not None and not sparse.issparse(design.view.columns):
+        forests, rough = _forests(design.for_trees(smooth), target - mean, weight, folds, seed)
+    parts, root = np.column_stack([smooth, rough]), np.sqrt(weight)
+    shrinkage = nnls(parts * root[:, None], root * (target - mean))[0]
+    shrinkage /= max(shrinkage.sum(), 1.0)
+    held_out = mean + parts @ shrinkage
+    if z_score(np.maximum(held_out, 0) * observed, weight) < _EVIDENCE:
+        return GainModel(0.0, coef, [], np.zeros(2)), np.zeros(len(target))
+    return GainModel(mean, coef, forests if shrinkage[1] else [], shrinkage), held_out
+
+
+@dataclass(frozen=True)
+class GainRouter:
+    """Defers a row when an option's predicted gain exceeds its cost."""
+
+    neighbourhoods: Neighbourhoods
+    typical_error: float
+    models: list[GainModel | None]  # None for an option that no row bought
+
+    def gain(self, view: CheapView) -> Floats:
+        design = Design.of(view, self.neighbourhoods, self.typical_error)
+        gain = np.zeros((len(view.proba), len(self.models)))
+        for option, model in enumerate(self.models):
+            if model is not None:
+                gain[:, option] = model(design)
+        return np.clip(gain, -1, 1)
+
+    def advantage(self, view: CheapView, costs: Floats) -> Floats:
+        return gain_advantage(self.gain(view), costs)
+
+
+class GainLearner:
+    """Fits gain routers on fixed rows, for stages whose out-of-fold predictions change."""
+
+    def __init__(
+        self, view: CheapView, y: Ints, weights: Floats, folds: Folds, seed: int, *, trees: bool
+    ) -> None:
+        """``weights`` has a column for each stage, zero where it has no held-out prediction."""
+        self.y, self.weights, self.folds = y, weights, folds
+        self.tree_seed = seed if trees else None
+        self.neighbourhoods = Neighbourhoods(view.columns, weights[:, 0], seed)
+        self.typical_error = max(np.average(view.margin()[1], weights=weights[:, 0]), 1e-6)
+        self.design = Design.of(view, self.neighbourhoods, self.typical_error)
+
+    def fit(self, probas: list[Floats]) -> tuple[GainRouter, Floats]:
+        """Return the router for the stages' held-out probabilities, and its held-out gains."""
+        regret = self.design.view.regret
+        first = (probas[0] @ regret).argmin(axis=1)
+        models: list[GainModel | None] = []
+        gains = np.zeros((len(self.y), len(probas) - 1))
+        for option, proba in enumerate(probas[1:]):
+            known = (self.weights[:, [0, option + 1]] > 0).all(axis=1)
+            if not known.any():
+                models.append(None)
+                continue
+            rows = np.flatnonzero(known)
+            expected_cost = proba[rows] @ regret
+            second = expected_cost.argmin(axis=1)
+            model, gains[rows, option] = _fit_gain(
+                self.design if known.all() else self.design.take(rows),
+                regret[self.y[rows], first[rows]] - regret[self.y[rows], second],
+                expected_cost[np.arange(len(rows)), first[rows]] - expected_cost.min(axis=1),
+                self.weights[rows, 0],
+                restrict_folds(self.folds, known),
+                self.tree_seed,
+            )
+            models.append(model)
+        return GainRouter(self.neighbourhoods, self.typical_error, models), gains

@@ -1,0 +1,1 @@
+"""Alternate between the stages and the router."""
