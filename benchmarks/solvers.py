@@ -3,7 +3,8 @@
     OMP_NUM_THREADS=1 python benchmarks/solvers.py [cvxpy] [rehline] [rows] [sparse]
 
 A rival gets the cheapest setting, found with hindsight, at which its objective is within 1e-3 of
-the optimum. `solve_hinge` runs with its defaults, so it also has to prove that it got there.
+the optimum. CVXPY is also timed at a tolerance of 1e-3. `solve_hinge` runs with its defaults, so it
+also has to prove that it got there.
 """
 
 import argparse
@@ -43,7 +44,7 @@ def measure(run, repeats=1):
     return min(seconds), result
 
 
-def cvxpy_runs(X, y, n_classes):
+def cvxpy_runs(X, y, n_classes, loosest):
     """Yield ever more accurate runs of CVXPY with Clarabel; each builds its own model."""
     import cvxpy as cp
 
@@ -64,8 +65,9 @@ def cvxpy_runs(X, y, n_classes):
         )
         return coef.value
 
-    for tol in [1, 3e-1, 1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-8]:
-        yield f"tol={tol:g}", partial(run, tol)
+    for tol in [10, 3, 1, 3e-1, 1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-8]:
+        if tol <= loosest:
+            yield f"tol={tol:g}", partial(run, tol)
 
 
 def rehline_runs(X, y, n_classes):
@@ -85,19 +87,22 @@ def rehline_runs(X, y, n_classes):
             model.fit(design)
         return model.coef_.reshape(X.shape[1], -1) @ basis.T
 
-    for max_iter in np.geomspace(10, 10**6, 31).astype(int):
+    for max_iter in np.geomspace(100, 10**6, 25).astype(int):
         yield f"max_iter={max_iter}", partial(run, int(max_iter))
 
 
 def race(rival, runs, n_rows, n_classes):
     X, y = make_table(n_rows, n_classes)
     target = (1 + TOL) * solve_hinge(X, y, alpha=1 / n_rows, tol=1e-7).objective
-    ours, solution = measure(lambda: solve_hinge(X, y, alpha=1 / n_rows, tol=TOL), repeats=7)
-    assert objective(X, y, solution.coef) <= target
+    newton = partial(solve_hinge, X, y, alpha=1 / n_rows, tol=TOL)
+    assert objective(X, y, newton().coef) <= target
     for setting, run in runs(X, y, n_classes):
         theirs, coef = measure(run)
         if objective(X, y, coef) <= target:
+            # Alternate, so that both see the same machine.
+            ours = measure(newton, repeats=10)[0]
             theirs = min(theirs, measure(run)[0])
+            ours = min(ours, measure(newton, repeats=10)[0])
             print(
                 f"{n_rows:>9,} rows, {n_classes} classes: newton {ours:.4f} s, "
                 f"{rival} {theirs:.3f} s ({setting}), ratio {theirs / ours:.1f}"
@@ -119,8 +124,9 @@ def report(label, X, y, **settings):
 
 
 def against_cvxpy():
-    race("CVXPY", cvxpy_runs, 5_000, 2)
-    race("CVXPY", cvxpy_runs, 5_000, 5)
+    for n_classes in [2, 5]:
+        for loosest in [TOL, np.inf]:
+            race("CVXPY", partial(cvxpy_runs, loosest=loosest), 5_000, n_classes)
 
 
 def against_rehline():

@@ -53,7 +53,7 @@ def solve_cvxpy(bounds: Bounds, tol: float, max_iter: int | None) -> tuple[int, 
         caps = scale * problem.weights[term, rows]
         multipliers[term, rows] = np.clip(constraint.dual_value, 0, caps) / caps
     bounds.offer_multipliers(multipliers)
-    return program.solver_stats.num_iters, bounds.within(tol)
+    return program.solver_stats.num_iters or 0, bounds.within(tol)
 
 
 def _failure(cause: str) -> RuntimeError:

@@ -1,10 +1,16 @@
-"""The Newton system: one block for each class, coupled by the sum-to-zero constraint."""
+"""The Newton system: one block for each class, coupled by the sum-to-zero constraint.
+
+NumPy and SciPy may each bring a BLAS with its own threads, and alternating between the two can be
+a hundred times slower than either. So SciPy is used only for routines that stay on one thread.
+"""
+
+from contextlib import suppress
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from sklearn_twostage._typing import Bools, Floats, Ints
+from sklearn_twostage._typing import Bools, Floats, Ints, Matrix
 from sklearn_twostage.solvers._problem import Problem, inner
 
 # Rows of X that are gathered at a time.
@@ -13,6 +19,8 @@ _CHUNK_ROWS = 1024
 _SPARSE_DENSITY = 0.05
 # Added to the diagonal, relative to it, to outweigh rounding errors.
 _DAMPING = 1e-13
+# LAPACK inverts a triangle of this size without threads.
+_SMALL_TRIANGLE = 64
 
 
 class Hessian:
@@ -51,18 +59,7 @@ class Hessian:
         for start in range(0, len(terms), _CHUNK_ROWS):
             chunk = terms[start : start + _CHUNK_ROWS]
             # With two classes, one block may hold both terms of a row.
-            rows = X[chunk % X.shape[0]]
-            roots = np.sqrt(weights[chunk])
-            if not sparse.issparse(rows):
-                rows *= roots[:, None]
-                operation(gram, rows.T @ rows, out=gram)
-                continue
-            rows.data *= roots.repeat(np.diff(rows.indptr))
-            if rows.nnz < _SPARSE_DENSITY * len(chunk) * len(gram):
-                operation(gram, (rows.T @ rows).toarray(), out=gram)
-            else:
-                rows = rows.toarray()
-                operation(gram, rows.T @ rows, out=gram)
+            operation(gram, _gram(X, chunk % X.shape[0], weights[chunk]), out=gram)
 
     def curvature(self, direction: Floats, width: float) -> float:
         """Return the second derivative along `direction`."""
@@ -78,7 +75,7 @@ class Hessian:
             return -width * _solve(self.grams[0], ridge, gradient[0])[None]
         inverses = np.empty_like(self.grams)
         for gram, inverse in zip(self.grams, inverses, strict=True):
-            root = lapack.dtrtri(_cholesky(gram, ridge), lower=True, overwrite_c=True)[0]
+            root = _invert_triangle(_cholesky(gram, ridge))
             np.matmul(root.T, root, out=inverse)
         # Block k steps by -inverse_k (gradient_k - shift); one shift makes the steps cancel.
         shift = _solve(inverses.sum(axis=0), 0.0, _apply(inverses, gradient).sum(axis=0))
@@ -86,21 +83,47 @@ class Hessian:
         return -width * (step - step.mean(axis=0))
 
 
+def _gram(X: Matrix, rows: Ints, weights: Floats) -> Floats:
+    """Return the weighted sum of ``x x'`` over some rows."""
+    if sparse.issparse(X):
+        block = X[rows]
+        block.data *= np.sqrt(weights).repeat(np.diff(block.indptr))
+        if block.nnz < _SPARSE_DENSITY * len(rows) * X.shape[1]:
+            return (block.T @ block).toarray()
+        block = block.toarray()
+    else:
+        # take is twice as fast as indexing, but would copy all of X in any other layout.
+        block = X.take(rows, axis=0) if X.flags.c_contiguous else X[rows]
+        block *= np.sqrt(weights)[:, None]
+    return block.T @ block
+
+
 def _apply(matrices: Floats, vectors: Floats) -> Floats:
     return (matrices @ vectors[:, :, None])[:, :, 0]
 
 
 def _solve(matrix: Floats, ridge: Floats | float, vector: Floats) -> Floats:
-    return lapack.dpotrs(_cholesky(matrix, ridge), vector, lower=True)[0]
+    upper = _cholesky(matrix, ridge).T
+    return blas.dtrsv(upper, blas.dtrsv(upper, vector, trans=1))
+
+
+def _invert_triangle(lower: Floats) -> Floats:
+    """Overwrite a lower triangular matrix with its inverse, and return it."""
+    if len(lower) <= _SMALL_TRIANGLE:
+        lower[:] = lapack.dtrtri(lower.T)[0].T
+        return lower
+    half = len(lower) // 2
+    top, bottom = _invert_triangle(lower[:half, :half]), _invert_triangle(lower[half:, half:])
+    lower[half:, :half] = -(bottom @ lower[half:, :half] @ top)
+    return lower
 
 
 def _cholesky(matrix: Floats, ridge: Floats | float) -> Floats:
     """Factor ``matrix + diag(ridge)``, damping it further if rounding has made it indefinite."""
     diagonal = np.abs(matrix.diagonal()) + ridge
+    damped = matrix.copy()
     for damping in [0.0, 1e-13, 1e-10, 1e-7, 1e-4]:
-        damped = matrix.copy()
         damped.flat[:: len(matrix) + 1] = diagonal * (1 + damping)
-        factor, failed = lapack.dpotrf(damped.T, lower=True, overwrite_a=True)
-        if not failed:
-            return factor
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(damped.T)
     return np.diag(np.sqrt(diagonal))

@@ -7,7 +7,7 @@ MAX_CLASSES = 1_000
 MAX_TERMS = 250_000_000
 #: Columns x classes, the size of the coefficients.
 MAX_COEFFICIENTS = 200_000_000
-#: Blocks x columns**2. Newton keeps each Hessian block and its inverse, 8 GB in all at the limit.
+#: Blocks x columns**2. With factors and inverses, Newton needs 8 to 16 GB at the limit.
 MAX_HESSIAN_ENTRIES = 500_000_000
 #: Rows x columns x classes, the size of the constraint matrix that CVXPY builds from dense rows.
 MAX_CVXPY_ENTRIES = 50_000_000

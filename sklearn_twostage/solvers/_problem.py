@@ -79,7 +79,7 @@ class Problem:
         """Return the gradient of ``sum(forces * scores(coef))``, centred over the classes."""
         if self.signs is None:
             return self.centre(forces @ self.X)
-        return (np.einsum("ti,ti->i", forces, self.signs) @ self.X)[None]
+        return ((forces * self.signs) @ self.X).sum(axis=0, keepdims=True)
 
     def primal(self, coef: Floats, excess: Floats) -> float:
         """Return the objective at `coef`, given its `excess`."""

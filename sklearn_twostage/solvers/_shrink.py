@@ -1,7 +1,7 @@
 """Make a problem smaller without changing its optimum."""
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from sklearn_twostage._typing import Floats, Ints, Matrix
 
@@ -36,6 +36,6 @@ def drop_idle_directions(X: Matrix, *, rotate: bool) -> tuple[Matrix, Matrix | N
             shape = (n_columns, len(columns))
             return X[:, columns], sparse.csc_array((np.ones(len(columns)), columns, starts), shape)
     elif rotate and n_columns > max(n_rows, _NARROW):
-        basis, triangle = linalg.qr(X.T, mode="economic", check_finite=False)
+        basis, triangle = np.linalg.qr(X.T)
         return np.ascontiguousarray(triangle.T), basis
     return X, None

@@ -13,7 +13,7 @@ from sklearn_twostage._typing import Floats, Ints, Matrix, Seed
 from sklearn_twostage.solvers._cvxpy import solve_cvxpy
 from sklearn_twostage.solvers._limits import check_limits
 from sklearn_twostage.solvers._newton import solve_newton
-from sklearn_twostage.solvers._problem import Bounds, Problem, Start
+from sklearn_twostage.solvers._problem import Bounds, Problem, Start, inner
 from sklearn_twostage.solvers._shrink import drop_idle_directions, drop_idle_rows
 from sklearn_twostage.solvers._solution import HingeSolution
 from sklearn_twostage.solvers._subgradient import solve_subgradient
@@ -199,10 +199,16 @@ def _as_matrix(X: Matrix) -> Matrix:
     if is_sparse:
         X = X.tocsr()
         X = sparse.csr_array((as_floats(X.data, "X"), X.indices, X.indptr), shape=X.shape)
-    values = X.data[None] if is_sparse else X
-    if not np.einsum("ij,ij->", values, values) < 1e150:
+    if not _sum_of_squares(X.data if is_sparse else X) < 1e150:
         raise ValueError("X contains NaN, infinity or huge values. Impute and scale it first.")
     return X
+
+
+def _sum_of_squares(values: Floats) -> float:
+    """Read every value once, without a temporary array."""
+    if values.flags.c_contiguous or values.ndim == 1:
+        return inner(values, values)
+    return float(np.einsum("ij,ij->", values, values))
 
 
 def _as_shares(sample_weight: ArrayLike | None, n_rows: int) -> Floats:

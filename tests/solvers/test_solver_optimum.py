@@ -77,9 +77,9 @@ def test_other_solvers_reach_the_optimum(solver, n_classes, alpha):
     assert_solves(solution, ACCURACY[solver], X, y, alpha, sample_weight=weights)
 
 
-@pytest.mark.parametrize("n_classes", [2, 4])
-def test_newton_reaches_a_tight_tolerance(n_classes):
-    X, y, _ = make_problem(n_classes)
+@pytest.mark.parametrize(("n_classes", "n_columns"), [(2, 4), (4, 4), (3, 70)])
+def test_newton_reaches_a_tight_tolerance(n_classes, n_columns):
+    X, y, _ = make_problem(n_classes, n_columns=n_columns)
     solution = solve_hinge(X, y, alpha=1e-3, tol=1e-10)
     assert solution.gap <= 1e-10
     assert_solves(solution, 1e-10, X, y, 1e-3)
