@@ -19,12 +19,13 @@ likeliest = task.bayes_predict(xx.reshape(-1, 1), zz.reshape(-1, 1)).reshape(xx.
 X, Z, y = task.sample(3000, random_state=0)
 
 colors = {"cmap": ListedColormap(plt.get_cmap("tab10").colors[:5]), "vmin": -0.5, "vmax": 4.5}
+ticks = np.linspace(-1, 1, 5)
 fig, (left, right) = plt.subplots(1, 2, figsize=(9, 4), sharey=True, layout="constrained")
 left.imshow(likeliest, extent=(-1, 1, -1, 1), origin="lower", aspect="auto", **colors)
 deferred = task.bayes_defer(grid[:, None], c)
 left.fill_between(grid, -1, 1, where=deferred, color="black", alpha=0.35, linewidth=0)
-left.set(xlabel="x", ylabel="z", title=f"Likeliest class; shaded: defer at c = {c}")
+left.set(xlabel="x", xticks=ticks, ylabel="z", title=f"Likeliest class; shaded: defer at c = {c}")
 points = right.scatter(X, Z, c=y, s=6, **colors)
-right.set(xlabel="x", xlim=(-1, 1), ylim=(-1, 1), title="A sample")
+right.set(xlabel="x", xticks=ticks, xlim=(-1, 1), ylim=(-1, 1), title="A sample")
 fig.colorbar(points, ticks=range(5), label="class")
 plt.show()

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._input.selection import DEFAULT_OPTION
 from .._typing import Floats, Ints, Table
-from ..inspection._unwrap import unwrap
+from .._unwrap import unwrap
 
 
 class JudgedModel:

@@ -1,0 +1,7 @@
+"""The methods against which Regol et al. compare the hinge_c surrogate."""
+
+from ._cascade import ConfidenceCascade
+from ._cross_entropy import CrossEntropyTwoStage
+from ._learning_to_defer import LearningToDefer
+
+__all__ = ["ConfidenceCascade", "CrossEntropyTwoStage", "LearningToDefer"]

@@ -1,0 +1,162 @@
+"""Two separately trained classifiers, and a rule on the first one's confidence."""
+
+from typing import Any
+
+import numpy as np
+
+from .._input.checks import check_choice
+from .._input.folds import make_folds
+from .._input.tables import StageInputs
+from .._input.training_data import TrainingData
+from .._stages.kernel import Kernel
+from .._typing import Cost, Floats, Seed
+from ._baseline import Baseline, as_advantage, check_stage, check_tested, default_alpha, errors_made
+from ._row_hash import row_uniforms
+from ._stages import StageRecipe
+
+
+class ConfidenceCascade(Baseline):
+    """Defer the rows on which the first stage is least confident.
+
+    The stages are trained separately. Confidence is the first stage's largest probability
+    or, with a cost matrix, 1 minus its least expected cost as a share of the worst error.
+    These are the baselines CT, CT-c and soft deferral of Regol et al.
+
+    Parameters
+    ----------
+    c : float or callable, default=0.05
+        Cost of deferring, in units of one error or of `cost_matrix`; or a function of the
+        cheap columns that returns one cost a row.
+    rule : {"tuned", "cost", "soft"}, default="tuned"
+        - ``"tuned"`` (CT): defer below the confidence that gives the least out-of-fold risk.
+        - ``"cost"`` (CT-c): defer below the second stage's out-of-fold accuracy minus `c`.
+        - ``"soft"``: defer with probability 1 minus the confidence, whatever `c` is. The coin
+          is a hash of the row's cheap columns, so equal rows get equal decisions.
+    price : float or callable, default=None
+        What :meth:`score` charges for a deferral; by default `c`.
+    costly_features : names, positions, mask, slice or callable, default=None
+        The columns of a single table that are Z.
+    first_stage : classifier, default=None
+        Receives the raw cheap columns. By default, logistic regression on imputed, scaled
+        and encoded columns. A ``FrozenEstimator`` is used as it is.
+    second_stage : classifier, default=None
+        The same for the cheap and the costly columns together.
+    cost_matrix : array-like of shape (n_classes, n_classes), default=None
+        Error costs as ``[true, predicted]``, in the order of ``classes_``.
+    on_missing : {"raise", "first_stage"}, default="raise"
+        What to do with a deferred row that has no costly features.
+    cv : int, splitter or iterable of index pairs, default=5
+        Splits for the out-of-fold predictions. The soft rule needs none.
+    n_jobs : int, default=None
+        Number of folds fitted in parallel.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the splits, the soft rule's coins, and stages that have no seed of their own.
+
+    Attributes
+    ----------
+    threshold_ : float or None
+        The confidence below which a row is deferred; infinite if all rows are, or none. If
+        `c` varies by row, this is for the mean cost, and falls by what a row costs more.
+        None with the soft rule.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    options_ : list of str
+        The name of the costly option; empty without Z.
+    costly_features_ : dict of str to ndarray, or None
+        Positions of the costly columns, if fitted on one table.
+    cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
+        The cost matrix in the order of ``classes_``.
+    n_features_in_ : int
+        Number of columns of X in fit.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    See Also
+    --------
+    sklearn_twostage.TwoStageClassifier : Defers where Z is expected to change the answer.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_twostage.baselines import ConfidenceCascade
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ConfidenceCascade(c=0.05, costly_features=[2, 3], random_state=0).fit(X, y)
+    >>> model.defer(X[[0, 70]])
+    array([False,  True])
+    """
+
+    def __init__(
+        self,
+        c: Cost = 0.05,
+        *,
+        rule: str = "tuned",
+        price: Cost | None = None,
+        costly_features: Any = None,
+        first_stage: Any = None,
+        second_stage: Any = None,
+        cost_matrix: Any = None,
+        on_missing: str = "raise",
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.c = c
+        self.rule = rule
+        self.price = price
+        self.costly_features = costly_features
+        self.first_stage = first_stage
+        self.second_stage = second_stage
+        self.cost_matrix = cost_matrix
+        self.on_missing = on_missing
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _check_params(self) -> None:
+        check_choice(self.rule, "rule", ("tuned", "cost", "soft"))
+        check_stage(self.first_stage, "first_stage")
+        check_stage(self.second_stage, "second_stage")
+
+    def _learn(self, data: TrainingData, seed: int) -> None:
+        recipe = StageRecipe(Kernel("linear"), default_alpha(data), seed, self.n_jobs)
+        has_z, soft = self._trained_.any(), self.rule == "soft"
+        folds = make_folds(self.cv, data, seed) if has_z and not soft else []
+        first_folds = folds if self.rule == "tuned" else []
+        self._first_, first_proba, _ = recipe.cross_fit(self.first_stage, data, 0, first_folds)
+        self._seed_, self._mean_cost_ = seed, 0.0
+        self.threshold_: float | None = None if soft else -np.inf
+        if not has_z:
+            return
+        self._second_, second_proba, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
+        if soft:
+            return
+        if self.rule == "tuned":
+            tested &= first_proba.any(axis=1)  # A frozen second stage scores untested rows too.
+        check_tested(tested)
+        weight, costs = data.weight[tested], data.costs[tested, 0]
+        deferring = errors_made(second_proba, data)[tested] + costs
+        self._mean_cost_ = float(np.average(costs, weights=weight))
+        if self.rule == "cost":
+            self.threshold_ = 1 - float(np.average(deferring, weights=weight))
+        else:
+            confidence = 1 - (first_proba[tested] @ data.regret).min(axis=1)
+            saving = weight * (errors_made(first_proba, data)[tested] - deferring)
+            self.threshold_ = _best_threshold(confidence + costs - self._mean_cost_, saving)
+
+    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
+        logits = self._first_.logits(inputs)
+        confidence = self._confidence(logits)[:, None]
+        if self.threshold_ is None:
+            margin = row_uniforms(inputs.blocks[0], self._seed_)[:, None] - confidence
+        else:
+            margin = self.threshold_ - confidence - (costs - self._mean_cost_)
+        return logits, np.broadcast_to(as_advantage(margin), costs.shape)
+
+
+def _best_threshold(confidence: Floats, saving: Floats) -> float:
+    """Return the lowest cut that maximises the total saving of the rows below it."""
+    # Rounding keeps a cut from falling between rows that differ by floating-point noise.
+    values, level = np.unique(confidence.round(9), return_inverse=True)
+    totals = np.r_[0, np.bincount(level, saving).cumsum()]
+    cuts = np.r_[-np.inf, (values[:-1] + values[1:]) / 2, np.inf]
+    return float(cuts[np.argmax(totals >= totals.max() - 1e-12 * np.abs(saving).sum())])

@@ -1,0 +1,148 @@
+"""Mozannar and Sontag's learning to defer, with the second stage as the expert."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from .._input.folds import make_folds
+from .._input.tables import StageInputs
+from .._input.training_data import TrainingData
+from .._typing import Cost, Floats, Seed
+from ._baseline import KernelBaseline, as_advantage, check_stage, check_tested, errors_made
+from ._softmax import fit_softmax
+from ._stages import StageRecipe, class_mass
+
+
+class LearningToDefer(KernelBaseline):
+    """Learn a first stage and a router together, against a second stage that is fixed.
+
+    The second stage is trained first and serves as the expert of Mozannar and Sontag (2020).
+    A softmax ``p`` over the K classes and "defer" then minimises their loss,
+    ``-log p[y] - [expert is right] * log p[defer]``, with out-of-fold answers of the expert.
+    At the optimum, ``p[defer] / (1 - p[defer])`` is the chance that the expert is right. A row
+    is deferred if that, capped at 1 and less `c`, exceeds the first stage's confidence; at
+    ``c = 0`` this is their rule of following the largest output.
+
+    Parameters
+    ----------
+    c : float or callable, default=0.05
+        Cost of deferring, in units of one error or of `cost_matrix`; or a function of the
+        cheap columns that returns one cost a row.
+    price : float or callable, default=None
+        What :meth:`score` charges for a deferral; by default `c`.
+    costly_features : names, positions, mask, slice or callable, default=None
+        The columns of a single table that are Z.
+    kernel : str or callable, default="linear"
+        Any name that ``pairwise_kernels`` knows, or a callable.
+    gamma : float, default=None
+        The kernel's scale on standardised columns; by default 1 over their total variance.
+    degree : float, default=3
+        Degree of the polynomial kernel.
+    coef0 : float, default=1.0
+        Offset of the polynomial and sigmoid kernels.
+    n_components : int, default=300
+        Largest number of landmark rows for the kernel.
+    alpha : float or "auto", default="auto"
+        L2 strength beside the mean loss. ``"auto"`` is 1 over the number of rows.
+    second_stage : classifier, default=None
+        The expert, which receives the raw cheap and costly columns. By default, logistic
+        regression with the same `kernel` and `alpha`. A ``FrozenEstimator`` is used as it is.
+    cost_matrix : array-like of shape (n_classes, n_classes), default=None
+        Error costs as ``[true, predicted]``, in the order of ``classes_``.
+    on_missing : {"raise", "first_stage"}, default="raise"
+        What to do with a deferred row that has no costly features.
+    cv : int, splitter or iterable of index pairs, default=5
+        Splits for the expert's out-of-fold answers.
+    n_jobs : int, default=None
+        Number of folds fitted in parallel.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the splits, the landmarks, and an expert that has no seed of its own.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    options_ : list of str
+        The name of the costly option; empty without Z.
+    costly_features_ : dict of str to ndarray, or None
+        Positions of the costly columns, if fitted on one table.
+    cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
+        The cost matrix in the order of ``classes_``.
+    n_features_in_ : int
+        Number of columns of X in fit.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    See Also
+    --------
+    sklearn_twostage.TwoStageClassifier : Can also adapt the second stage to the router.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_twostage.baselines import LearningToDefer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LearningToDefer(c=0.05, costly_features=[2, 3], random_state=0).fit(X, y)
+    >>> model.score(X, y) > 0.85
+    True
+    """
+
+    def __init__(
+        self,
+        c: Cost = 0.05,
+        *,
+        price: Cost | None = None,
+        costly_features: Any = None,
+        kernel: str | Callable[..., Any] = "linear",
+        gamma: float | None = None,
+        degree: float = 3,
+        coef0: float = 1.0,
+        n_components: int = 300,
+        alpha: float | str = "auto",
+        second_stage: Any = None,
+        cost_matrix: Any = None,
+        on_missing: str = "raise",
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.c = c
+        self.price = price
+        self.costly_features = costly_features
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.n_components = n_components
+        self.alpha = alpha
+        self.second_stage = second_stage
+        self.cost_matrix = cost_matrix
+        self.on_missing = on_missing
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_stage(self.second_stage, "second_stage")
+
+    def _learn(self, data: TrainingData, seed: int) -> None:
+        recipe = StageRecipe(self._kernel(), self._alpha(data), seed, self.n_jobs)
+        self._features_, features = recipe.features(data.inputs[0], data.weight)
+        mass = class_mass(data.y, data.weight, len(data.classes) + 1)
+        tested = np.zeros(len(mass), dtype=bool)
+        if self._trained_.any():
+            folds = make_folds(self.cv, data, seed)
+            self._second_, proba, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
+            check_tested(tested)
+            mass[:, -1] = mass.sum(axis=1) * tested * (1 - errors_made(proba, data))
+        # A row on which the expert was not tested says nothing about the last output.
+        self._coef_ = fit_softmax(features, mass, recipe.alpha, has_last=tested)
+
+    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
+        scores = self._features_.transform(inputs)[1] @ self._coef_
+        logits = scores[:, :-1]
+        expert_is_right = np.exp(np.minimum(scores[:, -1] - logsumexp(logits, axis=1), 0))
+        return logits, as_advantage((expert_is_right - self._confidence(logits))[:, None] - costs)

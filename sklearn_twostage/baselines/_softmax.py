@@ -1,0 +1,94 @@
+"""Multinomial logistic regression on soft targets.
+
+``LogisticRegression`` would need a copy of the row for each target, and drops the classes
+that a fold lacks.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from sklearn.exceptions import ConvergenceWarning
+
+from .._typing import Bools, Floats, Matrix
+
+MAX_ITER = 200
+#: With more columns than this, only the diagonal of the Gram matrix preconditions.
+_MAX_DENSE_GRAM = 2000
+
+
+def fit_softmax(
+    features: Matrix,
+    mass: Floats,
+    alpha: float,
+    *,
+    start: Floats | None = None,
+    has_last: Bools | None = None,
+) -> Floats:
+    """Minimise ``-sum(mass * log_softmax(features @ coef)) + alpha / 2 * |coef|^2``.
+
+    ``mass`` has shape (n_rows, n_outputs), and includes the rows' weights. Where
+    ``has_last`` is false, a row's softmax runs over the other outputs only.
+    """
+    row_mass, mass = mass.sum(axis=1), np.ascontiguousarray(mass.T)  # Outputs first is faster.
+    origin = np.zeros((features.shape[1], len(mass))) if start is None else start
+    whiten = _whitener(features, row_mass / len(mass), alpha)
+    last: dict[bytes, Floats] = {}
+
+    def log_proba_at(step: Floats) -> Floats:
+        # The solver asks for many Hessian products at one point.
+        if (key := step.tobytes()) not in last:
+            scores = np.ascontiguousarray((features @ coef_at(step)).T)
+            if has_last is not None:
+                scores[-1, ~has_last] = -1e300
+            last.clear()
+            last[key] = log_softmax(scores, axis=0)
+        return last[key]
+
+    def coef_at(step: Floats) -> Floats:
+        return origin + whiten(step.reshape(origin.shape))
+
+    def objective(step: Floats) -> tuple[float, Floats]:
+        coef, log_proba = coef_at(step), log_proba_at(step)
+        residual = np.exp(log_proba) * row_mass - mass
+        loss = alpha / 2 * (coef**2).sum() - (log_proba * mass).sum()
+        return loss, whiten((residual @ features).T + alpha * coef).ravel()
+
+    def hessian_times(step: Floats, vector: Floats) -> Floats:
+        direction, proba = whiten(vector.reshape(origin.shape)), np.exp(log_proba_at(step))
+        change = proba * (features @ direction).T
+        change -= proba * change.sum(axis=0)
+        return whiten(((change * row_mass) @ features).T + alpha * direction).ravel()
+
+    result = minimize(
+        objective,
+        np.zeros(origin.size),
+        jac=True,
+        hessp=hessian_times,
+        method="trust-ncg",
+        options={"maxiter": MAX_ITER, "gtol": 1e-8},
+    )
+    if result.nit >= MAX_ITER:
+        warnings.warn(
+            f"Logistic regression did not converge in {MAX_ITER} iterations. Raise alpha.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return coef_at(result.x)
+
+
+def _whitener(features: Matrix, curvature: Floats, alpha: float) -> Callable[[Floats], Floats]:
+    """Return multiplication by the inverse square root of the Hessian at zero.
+
+    Kernel features span ten orders of magnitude, on which plain conjugate gradients crawl.
+    """
+    if sparse.issparse(features) or features.shape[1] > _MAX_DENSE_GRAM:
+        squares = features.power(2) if sparse.issparse(features) else features**2
+        scale = (squares.T @ curvature + alpha)[:, None] ** -0.5
+        return lambda coef: scale * coef
+    values, vectors = linalg.eigh(features.T @ (curvature[:, None] * features))
+    root = (vectors / np.sqrt(np.maximum(values, 0) + alpha)) @ vectors.T
+    return lambda coef: root @ coef

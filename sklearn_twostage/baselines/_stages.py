@@ -1,0 +1,107 @@
+"""The baselines' stages, which give class probabilities and have no hinge head."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._input.folds import Folds, restrict_folds
+from .._input.tables import StageInputs, take_rows
+from .._input.training_data import TrainingData
+from .._stages.crossfit import Job, Piece, Scorer, Targets, assemble, classifier_jobs, seeded_clone
+from .._stages.encoder import Encoder
+from .._stages.features import KernelFeatures
+from .._stages.kernel import Kernel, KernelMap
+from .._stages.pool import softmax
+from .._typing import Bools, Floats, Ints, Matrix
+from ._softmax import fit_softmax
+
+#: The least probability, which keeps log-odds finite.
+_TINY = 1e-15
+
+
+@dataclass(frozen=True)
+class SoftmaxScorer:
+    """A fitted logistic regression."""
+
+    coef: Floats
+
+    def __call__(self, table: Matrix) -> Floats:
+        return softmax(table @ self.coef)
+
+
+@dataclass(frozen=True)
+class ProbabilityStage:
+    """Logistic regression on `features` or, without them, a classifier of the user's."""
+
+    features: KernelFeatures | None
+    scorer: Scorer
+
+    def logits(self, inputs: StageInputs) -> Floats:
+        table = inputs.joined() if self.features is None else self.features.transform(inputs)[1]
+        return np.log(np.maximum(self.scorer(table), _TINY))
+
+
+@dataclass(frozen=True)
+class StageRecipe:
+    """How to fit a stage. `kernel` and `alpha` apply where there is no classifier."""
+
+    kernel: Kernel
+    alpha: float
+    seed: int
+    n_jobs: int | None = None
+
+    def features(self, inputs: StageInputs, weight: Floats) -> tuple[KernelFeatures, Matrix]:
+        """Return a fitted feature map, and the features of its training rows."""
+        self.kernel.check_memory(len(inputs))
+        encoder = Encoder(centre=not self.kernel.needs_non_negative).fit(inputs, weight)
+        columns, kernel_map = encoder.transform(inputs), None
+        if not self.kernel.is_linear:
+            kernel_map = KernelMap(self.kernel, self.seed).fit(columns, weight)
+        features = KernelFeatures(encoder, kernel_map)
+        return features, features.expand(columns)
+
+    def cross_fit(
+        self, classifier: Any, data: TrainingData, stage: int, folds: Folds
+    ) -> tuple[ProbabilityStage, Floats, Bools]:
+        """Fit a stage on the rows that bought its columns.
+
+        Also returns out-of-fold probabilities for all rows, and the rows that have any.
+        """
+        bought = data.bought[:, stage]
+        inputs = data.inputs[stage].where(bought)
+        folds = [fold for fold in restrict_folds(folds, bought) if len(fold[1])]
+        targets = Targets(data.y[bought], data.classes, data.weight[bought], folds)
+        features, jobs = None, list[Job]()
+        if classifier is None:
+            features, matrix = self.features(inputs, targets.weight)
+            fit = partial(_fit_logistic, matrix, targets, self.alpha)
+            jobs += [partial(fit, fold) for fold in (None, *folds)]
+        else:
+            jobs += classifier_jobs(seeded_clone(classifier, self.seed), inputs.joined(), targets)
+        pieces = Parallel(n_jobs=self.n_jobs)(delayed(_run)(job) for job in jobs)
+        proba, tested = np.zeros((len(bought), len(data.classes))), np.zeros_like(bought)
+        scorer, proba[bought], tested[bought] = assemble(pieces, targets)
+        return ProbabilityStage(features, scorer), proba, tested
+
+
+def class_mass(y: Ints, weight: Floats, n_outputs: int) -> Floats:
+    """Put each row's share of the total weight in the column of its class."""
+    mass = np.zeros((len(y), n_outputs))
+    mass[np.arange(len(y)), y] = weight / weight.sum()
+    return mass
+
+
+def _fit_logistic(
+    features: Matrix, targets: Targets, alpha: float, fold: tuple[Ints, Ints] | None
+) -> Piece:
+    train = slice(None) if fold is None else fold[0]
+    mass = class_mass(targets.y[train], targets.weight[train], len(targets.classes))
+    scorer = SoftmaxScorer(fit_softmax(take_rows(features, train), mass, alpha))
+    return Piece(model=scorer) if fold is None else Piece([(fold[1], scorer(features[fold[1]]))])
+
+
+def _run(job: Job) -> Piece:
+    return job()
