@@ -21,13 +21,18 @@ SHAPES = {
     "wave": (lambda rng, n: rng.normal(size=n), lambda x: np.sin(3 * x) + x / 2),
     "linear": (lambda rng, n: rng.normal(size=n), lambda x: x),
     "rare": (lambda rng, n: rng.lognormal(size=n), lambda x: np.log(x) ** 2 / 3 - 4),
+    "sentinel": (
+        lambda rng, n: np.where(rng.random(n) < 0.02, -9999, rng.normal(size=n)),
+        lambda x: np.sin(3 * x),
+    ),
     "counts": (lambda rng, n: rng.poisson(30, n).astype(float), lambda x: np.cos(x / 4)),
+    "cauchy": (lambda rng, n: rng.standard_cauchy(n), np.arctan),
 }
 
 
-def ours(x, y, sample_weight=None):
+def ours(x, y):
     quantizer = OptimalQuantizer(8, loss="exponential", min_bin_size=0.05)
-    return quantizer.fit(x[:, None], y, sample_weight).bin_edges_[0][1:-1]
+    return quantizer.fit(x[:, None], y).bin_edges_[0][1:-1]
 
 
 def theirs(x, y, **options):
@@ -67,7 +72,7 @@ def main():
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     args = parser.parse_args()
 
-    print(f"{'shape':8}{'method':22}{'seconds':>9}{'/ ours':>8}{'Hellinger':>11}{'ours /':>8}")
+    print(f"{'shape':10}{'method':22}{'seconds':>9}{'/ ours':>8}{'Hellinger':>11}{'ours /':>8}")
     for shape in args.shapes:
         rng = np.random.default_rng(0)
         draw, log_odds = SHAPES[shape]
@@ -79,7 +84,7 @@ def main():
             divergence = hellinger(x, y, cuts)
             reference = reference or (seconds, divergence)
             print(
-                f"{shape:8}{name:22}{seconds:9.3f}{seconds / reference[0]:8.1f}"
+                f"{shape:10}{name:22}{seconds:9.3f}{seconds / reference[0]:8.1f}"
                 f"{divergence:11.6f}{reference[1] / divergence:8.4f}"
             )
 

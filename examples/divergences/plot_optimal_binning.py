@@ -2,8 +2,8 @@
 Supervised binning, and how many bins to keep
 =============================================
 
-:class:`~sklearn_twostage.OptimalQuantizer` puts its cuts where the event rate changes, so a few of
-its bins keep as much of the label as many bins of equal size.
+:class:`~sklearn_twostage.OptimalQuantizer` puts its cuts where the event rate changes, so it needs
+fewer bins than equal widths do to keep as much of the label.
 """
 
 import matplotlib.pyplot as plt

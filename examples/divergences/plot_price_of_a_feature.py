@@ -24,8 +24,8 @@ def grid_cells(table):
     return np.floor(10 * table)
 
 
-coarse = SurrogateDivergence(grid_cells, loss="hinge").fit(X[train], y[train])
-fine = SurrogateDivergence(grid_cells, loss="hinge").fit(XZ[train], y[train])
+coarse = SurrogateDivergence(grid_cells, loss="hinge", sparse_output=True).fit(X[train], y[train])
+fine = SurrogateDivergence(grid_cells, loss="hinge", sparse_output=True).fit(XZ[train], y[train])
 
 # %%
 # On the training rows a refinement can only raise the divergence, even if Z is noise. Held-out
@@ -46,8 +46,11 @@ parent = np.searchsorted(coarse.cells_[:, 0], fine.cells_[:, 0])
 share = coarse.masses_.sum(axis=1)
 gain = (np.bincount(parent, fine.contributions_) - coarse.contributions_) / 2 / share
 
+cell_x, cell_xz = coarse.transform(X[test])[:, :-1], fine.transform(XZ[test])[:, :-1]
+wrong_x = (cell_x @ coarse.discriminant_ > 0) != y[test]
+wrong_xz = (cell_xz @ fine.discriminant_ > 0) != y[test]
 prices = np.linspace(0, 0.13, 40)
-selective = [-coarse.divergence_ / 2 - share @ np.maximum(gain - c, 0) for c in prices]
+selective = [np.where(cell_x @ gain > c, wrong_xz + c, wrong_x).mean() for c in prices]
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
 left.bar(coarse.cells_[:, 0] / 10, gain, width=0.095, align="edge")
@@ -56,9 +59,9 @@ left.set(xlabel="x", ylabel="error that Z removes")
 left.legend()
 right.plot(prices, np.full_like(prices, error_x), label="never buy")
 right.plot(prices, error_xz + prices, label="always buy")
-right.plot(prices, selective, label="buy by cell (training rows)")
+right.plot(prices, selective, label="buy by cell")
 right.plot(prices, [task.bayes_risk(c) for c in prices], "k--", linewidth=1, label="Bayes risk")
 right.axvline(break_even, color="black", linestyle=":")
-right.set(xlabel="price of Z", ylabel="error plus price paid", ylim=(0.34, 0.41))
+right.set(xlabel="price of Z", ylabel="held-out error plus price paid", ylim=(0.34, 0.41))
 right.legend()
 plt.show()

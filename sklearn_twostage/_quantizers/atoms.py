@@ -1,6 +1,7 @@
 """Split a column into atoms: the pieces that a search may merge, but never divides."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -73,6 +74,14 @@ class Binning:
         return Binning(Atoms(self.atoms.points[cuts], False), self.bins[np.r_[0, cuts + 1, -1]])
 
 
+class _Pooled(NamedTuple):
+    """Rows that each stand for the values from ``low`` to ``high``."""
+
+    low: Floats
+    high: Floats
+    labels: Labels
+
+
 def category_atoms(values: Floats, labels: Labels) -> tuple[Atoms, Floats]:
     """Return a column's categories, and their masses in an array of shape (n_classes, n_atoms)."""
     atoms = Atoms(np.unique(values[~np.isnan(values)]), categorical=True)
@@ -125,16 +134,15 @@ class SortedColumn:
         return atoms, self.labels.masses(np.repeat(np.arange(len(atoms)), sizes), len(atoms))
 
 
-def _condense(values: Floats, labels: Labels, grid_size: int) -> tuple[Floats, Floats, Labels]:
+def _condense(values: Floats, labels: Labels, grid_size: int, n_passes: int = 3) -> _Pooled:
     """Pool the rows of a long column by class and narrow range, since sorting them all is slow.
 
-    Returns the least and the greatest value of each pooled row's range, and the pooled labels.
     Rows stay as they are wherever the grid needs a finer resolution than the ranges have.
     """
     n_classes = len(labels.classes)
     n_ranges = min(_N_RANGES, 16 * _N_RANGES // n_classes)
     if len(values) <= n_ranges:
-        return values, values, labels
+        return _Pooled(values, values, labels)
     ranges = _ranges(values, n_ranges)
     sums = np.bincount(ranges * n_classes + labels.codes, labels.weight, n_ranges * n_classes)
     sums = sums.reshape(n_ranges, n_classes)
@@ -152,17 +160,26 @@ def _condense(values: Floats, labels: Labels, grid_size: int) -> tuple[Floats, F
     elif np.count_nonzero(n_present > 1) <= grid_size // 2:  # the classes may be separable
         too_coarse |= n_present > 1
     too_coarse &= low < high
-    kept = ~too_coarse[pooled]
     rows = np.flatnonzero(too_coarse[ranges]) if too_coarse.any() else np.empty(0, np.intp)
-    return (
-        np.r_[low[pooled[kept]], values[rows]],
-        np.r_[high[pooled[kept]], values[rows]],
+    rest = _Pooled(values[rows], values[rows], labels.take(rows))
+    # An outlier squeezes all other rows into a few ranges, so those get another pass. If they span
+    # under half as much, their ranges are narrower, and none can straddle a range of this pass.
+    if n_passes > 1 and len(rows) and _half_span(rest.low) < _half_span(np.r_[low, high]) / 2:
+        rest = _condense(rest.low, rest.labels, grid_size, n_passes - 1)
+    kept = ~too_coarse[pooled]
+    return _Pooled(
+        np.r_[low[pooled[kept]], rest.low],
+        np.r_[high[pooled[kept]], rest.high],
         Labels(
             labels.classes,
-            np.r_[codes[kept], labels.codes[rows]],
-            np.r_[weight[kept], labels.weight[rows]],
+            np.r_[codes[kept], rest.labels.codes],
+            np.r_[weight[kept], rest.labels.weight],
         ),
     )
+
+
+def _half_span(values: Floats) -> float:
+    return float(np.ptp(values[np.isfinite(values)] / 2))
 
 
 def _ranges(values: Floats, n_ranges: int) -> Ints:

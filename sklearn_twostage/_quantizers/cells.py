@@ -13,11 +13,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import has_fit_parameter
 
-from .._input.cells import as_category, is_missing
-from .._input.columns import ColumnReader
-from .._input.tables import as_array, as_table
+from .._input.cells import as_category, as_number, is_missing
+from .._input.tables import as_array, as_table, column_values
 from .._typing import Floats, Ints, Matrix, Table
 from .atoms import Labels
+from .classifier import QuantizedClassifier
 from .optimal import OptimalQuantizer
 
 
@@ -99,18 +99,14 @@ def _is_stochastic(matrix: Matrix) -> bool:
 def _look_up(matrix: Floats, X: Table) -> Floats:
     table = as_table(X, "X", allow_1d=True)
     wanted = (
-        f"A matrix as quantizer needs X to be one column of integer codes from 0 to "
+        "A matrix as quantizer needs X to be one column of integer codes from 0 to "
         f"{len(matrix) - 1}"
     )
-    reader = ColumnReader("X").fit(table)
     if table.shape[1] != 1:
         raise ValueError(f"{wanted}, but X has {table.shape[1]} columns.")
-    codes = reader.transform(table.toarray() if sparse.issparse(table) else table).ravel()
-    # A categorical column holds positions among its categories, not the caller's codes.
-    names = [*reader.columns[0].codes, "nan"] if reader.categorical[0] else None
-    if names is not None:
-        numbers = np.array([float(name) if name.isdecimal() else np.nan for name in names])
-        codes = numbers[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+    codes, _ = column_values(table.toarray() if sparse.issparse(table) else table, 0)
+    if codes.dtype.kind not in "biuf":
+        codes = np.array([as_number(cell) for cell in codes.tolist()], dtype=float)
     valid = np.isin(codes, np.arange(len(matrix)))
     if not valid.all():
         raise ValueError(f"{wanted}, but row {np.argmin(valid)} holds another value.")
@@ -131,6 +127,8 @@ def _apply(quantizer: Any, X: Table, training: bool) -> tuple[Any, bool | None]:
         for _, step in quantizer.steps[:-1]:
             X = X if step in (None, "passthrough") else step.transform(X)
         return _apply(quantizer.steps[-1][1], X, training)
+    if isinstance(quantizer, QuantizedClassifier):
+        return quantizer.transform(X), False
     if hasattr(quantizer, "apply"):
         return quantizer.apply(X), False
     if hasattr(quantizer, "predict_proba") and not is_classifier(quantizer):

@@ -151,7 +151,7 @@ class QuantizedClassifier(
         self.classes_ = labels.classes
         self._features_ = Features(table, self.categorical_features)
         self._features_.header.publish(self)
-        columns = zip(self._features_.columns(table), self._features_.categorical, strict=True)
+        columns = self._features_.typed_columns(table)
         features = [Feature.of(values, categorical, labels) for values, categorical in columns]
 
         search = JointSearch(features, labels, self.n_bins, self.max_cells)

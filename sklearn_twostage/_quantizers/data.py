@@ -60,7 +60,7 @@ class Features:
         self.categorical = self.reader.categorical.copy()
         if categorical_features is not None:
             chosen = select_columns(categorical_features, table, "categorical_features")
-            self.categorical[chosen] = [self.reader.columns[j].kind != "ignored" for j in chosen]
+            self.categorical[chosen] = True
 
     def check(self, X: Any, owner: Any) -> Table:
         table = as_table(X, "X")
@@ -73,6 +73,11 @@ class Features:
             matrix = matrix.tocsc()
             return (matrix[:, [j]].toarray().ravel() for j in range(matrix.shape[1]))
         return (np.ascontiguousarray(column) for column in matrix.T)
+
+    def typed_columns(self, table: Table) -> Iterator[tuple[Floats, bool]]:
+        """Yield each column, and whether it holds categories, as one without values does not."""
+        for values, categorical in zip(self.columns(table), self.categorical, strict=True):
+            yield values, bool(categorical and not np.isnan(values).all())
 
     def bin(self, table: Table, binnings: list[Binning]) -> Ints:
         """Return the bin of each cell of the table."""

@@ -147,9 +147,9 @@ class OptimalQuantizer(TransformerMixin, VersionedEstimator):
         self._binnings_: list[Binning] = []
         self._masses_: list[Floats] = []
         self.bin_edges_ = np.full(table.shape[1], None, dtype=object)
-        for j, values in enumerate(self._features_.columns(table)):
+        for j, (values, categorical) in enumerate(self._features_.typed_columns(table)):
             n_bins, trend = settings[j]
-            if self._features_.categorical[j]:
+            if categorical:
                 binning, masses = designer.group(values, n_bins)
             else:
                 binning, masses = designer.cut(values, n_bins, trend)

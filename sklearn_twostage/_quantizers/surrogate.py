@@ -36,7 +36,7 @@ class SurrogateDivergence(TransformerMixin, VersionedEstimator):
         What makes the cells. An estimator is cloned and fitted, unless it is a
         :class:`~sklearn.frozen.FrozenEstimator`; a pipeline counts as its last step.
 
-        - A tree or forest: its leaves.
+        - A tree or forest: its leaves. A :class:`QuantizedClassifier`: its joint cells.
         - A clusterer or another classifier: its predictions.
         - A mixture model: its components, as soft cells.
         - A transformer with discrete output, such as ``KBinsDiscretizer``: each combination of

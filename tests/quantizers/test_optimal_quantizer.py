@@ -154,11 +154,12 @@ def test_no_more_bins_than_help():
     [
         lambda rng, n: rng.normal(size=n),
         lambda rng, n: rng.standard_cauchy(n),
+        lambda rng, n: np.r_[-1e300, -9999, 1e12, rng.normal(size=n)],
         lambda rng, n: rng.normal(size=n) * (rng.random(n) < 0.1),
         lambda rng, n: np.where(rng.random(n) < 0.2, np.nan, rng.normal(size=n)),
         lambda rng, n: rng.integers(-20, 20, n) / 10 + 1e-9 * rng.integers(2, size=n),
     ],
-    ids=["normal", "heavy tails", "mostly zero", "missing", "near ties"],
+    ids=["normal", "heavy tails", "outliers", "mostly zero", "missing", "near ties"],
 )
 def test_long_column_comes_close_to_the_best_of_all_cuts(draw):
     rng = np.random.default_rng(0)
@@ -213,6 +214,15 @@ def test_column_with_too_few_values_for_one_bin_keeps_one(parameters):
     X = np.r_[0, 1, 2, [np.nan] * 7][:, None]
     model = OptimalQuantizer(min_bin_size=0.5, **parameters).fit(X, np.arange(10) % 2)
     assert_array_equal(model.transform(X).ravel(), [0] * 3 + [1] * 7)
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize("categorical_features", [None, [0]])
+def test_column_without_values(container, categorical_features):
+    model = OptimalQuantizer(categorical_features=categorical_features)
+    model.fit(container(np.full((4, 1), np.nan)), [0, 1, 0, 1])
+    assert_array_equal(model.bin_edges_[0], [-np.inf, np.inf])
+    assert_array_equal(model.binning_table(0)["share"], [0, 1])
 
 
 def test_settings_for_each_column():

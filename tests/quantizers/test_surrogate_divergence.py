@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KBinsDiscretizer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_twostage import OptimalQuantizer, SurrogateDivergence
+from sklearn_twostage import OptimalQuantizer, QuantizedClassifier, SurrogateDivergence
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(300, 2))
@@ -92,6 +92,7 @@ def test_other_losses_refuse_three_classes(loss):
         (bins("ordinal"), lambda q: q.transform(X) @ [3, 1]),
         (bins("onehot"), lambda q: q.transform(X) @ 2 ** np.arange(6)),
         (OptimalQuantizer(3), lambda q: q.transform(X) @ [3, 1]),
+        (QuantizedClassifier(n_restarts=0), lambda q: q.transform(X) @ [3, 1]),
         (make_pipeline(StandardScaler(), "passthrough", KMEANS), lambda q: q[-1].labels_),
         (make_pipeline(bins("ordinal"), None), lambda q: q.transform(X) @ [3, 1]),
         (lambda X: X > 0, lambda q: q(X) @ [2, 1]),
