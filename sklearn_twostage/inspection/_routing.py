@@ -130,7 +130,7 @@ class RoutingDisplay:
         xlabel, ylabel = [*self.feature_names, "defer_proba"][:2]
         ax.set(xlabel=xlabel, ylabel=ylabel, xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
         patches = [Patch(facecolor=p, edgecolor=s) for p, s in zip(pale, solid, strict=True)]
-        ax.legend(patches, names, loc="upper right")
+        ax.legend(patches, names, loc="best")
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
