@@ -27,14 +27,14 @@ from ._stages.features import (
     pool_learners,
 )
 from ._stages.head import LinkKind
-from ._stages.kernel import Kernel, KernelMap
+from ._stages.kernel import Kernel, KernelMap, fingerprints
 from ._training.block import HingeBlock, Solver
 from ._training.policy import Problem
 from ._typing import Bools, Ints, Matrix
 from .solvers._limits import check_limits
 
 #: Fewer rows than this can't tell models apart out of fold.
-_FEW_ROWS, _ALPHA_FOR_FEW_ROWS = 50, 1e-3
+_FEW_ROWS = 50
 #: Newton's method factorises a matrix of this order for each class.
 _MAX_NEWTON_WIDTH, _MAX_NEWTON_ENTRIES = 2000, 10**8
 
@@ -195,7 +195,9 @@ def _block(
     elif link_kind == "pooled":
         alpha = 1 / data.weight.sum()  # a few features, already out of fold, can hardly overfit
     else:
-        alpha = _ALPHA_FOR_FEW_ROWS if known.sum() < _FEW_ROWS else np.nan
+        rows = np.flatnonzero(known)[:10_000]
+        patterns = np.unique(fingerprints(features[rows], 0) + np.pi * data.y[rows])
+        alpha = min(1e-3, 1 / data.weight.sum()) if len(patterns) < _FEW_ROWS else np.nan
     shape = (*features.shape, len(data.classes))
     solver = _choose_solver(recipe.solver, *shape, sparse.issparse(features))
     return HingeBlock(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.optimize import nnls
 from sklearn.ensemble import ExtraTreesRegressor
 
@@ -78,8 +78,7 @@ def _ridge(design: Design, target: Floats, weight: Floats, folds: Folds) -> tupl
     is_local = np.arange(len(gram)) >= design.margin.shape[1]
 
     def solve(gram: Floats, moment: Floats, penalty: float) -> Floats:
-        factor = linalg.cho_factor(gram + np.diag(np.where(is_local, penalty, 0.3)))
-        return linalg.cho_solve(factor, moment)
+        return np.linalg.solve(gram + np.diag(np.where(is_local, penalty, 0.3)), moment)
 
     held_out = np.zeros((len(target), len(_PENALTIES)))
     for train, test in folds:

@@ -44,9 +44,9 @@ def blend_jobs(columns: Floats, targets: Targets, seed: int) -> list[list[Job]]:
         [partial(fit_kernel_ridge, warp, columns, targets, seed)],
         [partial(_fit_additive, warp, columns, targets)],
         [
-            partial(fit_all_rows, forest(n_estimators=60), columns, targets),
+            partial(fit_all_rows, forest(n_estimators=40), columns, targets),
             *(
-                partial(fit_fold, forest(n_estimators=25), columns, targets, f)
+                partial(fit_fold, forest(n_estimators=15), columns, targets, f)
                 for f in targets.folds
             ),
         ],
@@ -86,7 +86,7 @@ def _fit_boosted(columns: Floats, targets: Targets, seed: int) -> Piece:
     model = HistGradientBoostingClassifier(
         learning_rate=0.15,
         max_iter=80,
-        max_leaf_nodes=int(np.clip(np.sqrt(len(columns)) / 6, 4, 63)),
+        max_leaf_nodes=int(np.clip(0.75 * np.cbrt(len(columns)), 4, 63)),
         min_samples_leaf=10,
         l2_regularization=1.0,
         max_features=0.5,

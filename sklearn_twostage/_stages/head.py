@@ -12,6 +12,8 @@ from .pool import Pool, class_shares, fit_pool
 #: on them, which repairs a hinge that confuses classes. "pooled" is for features that are
 #: probabilities themselves, and weighs the hinge scores against their logarithms.
 LinkKind: TypeAlias = Literal["temperature", "multinomial", "pooled"]
+#: The multinomial link has a parameter for each pair of classes; past this, only for each class.
+_MAX_MIXED_CLASSES = 30
 
 
 def _terms(scores: Floats, features: Matrix, floor: Floats | None) -> list[Floats]:
@@ -45,7 +47,7 @@ def fit_link(
         start=[0.0, 1.0] if kind == "pooled" else [1.0],
         penalty=3.0 if kind == "pooled" else 0.1 if held_out or kind == "temperature" else 1e-3,
         bias=kind != "temperature",
-        mixing=kind == "multinomial",
+        mixing=kind == "multinomial" and 2 < scores.shape[1] <= _MAX_MIXED_CLASSES,
     )
     return Link(pool, scale, floor)
 

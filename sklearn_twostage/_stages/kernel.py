@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
@@ -87,12 +87,16 @@ def matern(A: Matrix, B: Matrix) -> Floats:
     return kernel
 
 
+def fingerprints(features: Matrix, seed: int) -> Floats:
+    """Return a number for each row, which equal rows share and others almost surely don't."""
+    projection = features @ np.random.default_rng(seed).standard_normal(features.shape[1])
+    return (projection / (np.abs(projection).max(initial=0) or 1)).round(11)
+
+
 def choose_landmarks(features: Matrix, n_landmarks: int, seed: int) -> Matrix:
     """Return distinct rows: all of them, in an order of their own, if they are few enough."""
-    rng = np.random.default_rng(seed)
-    pool = features[rng.permutation(features.shape[0])[: 20 * n_landmarks]]
-    fingerprint = pool @ rng.standard_normal(pool.shape[1])
-    _, distinct = np.unique(fingerprint.round(9), return_index=True)
+    pool = features[np.random.default_rng(seed).permutation(features.shape[0])[: 20 * n_landmarks]]
+    _, distinct = np.unique(fingerprints(pool, seed), return_index=True)
     return pool[distinct if len(distinct) <= n_landmarks else np.sort(distinct)[:n_landmarks]]
 
 
@@ -116,7 +120,7 @@ class KernelMap:
     def fit(self, features: Matrix, weight: Floats) -> "KernelMap":
         self.landmarks = choose_landmarks(features, self.kernel.n_components, self.seed)
         self.gamma = self.kernel.gamma or 1 / max(total_variance(features, weight), 1e-12)
-        values, vectors = linalg.eigh(self._against_landmarks(self.landmarks), driver="evd")
+        values, vectors = np.linalg.eigh(self._against_landmarks(self.landmarks))
         values = np.abs(values)  # some kernels, such as "sigmoid", are indefinite
         kept = values > 1e-10 * values.max()
         self.basis = vectors[:, kept] / np.sqrt(values[kept])

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 from .._typing import Floats, Ints
 
 #: Keeps a coefficient positive, so that a temperature alone never changes the argmax.
 _SMALLEST = 1e-6
+#: A pool has few parameters, so it is fitted on at most this many rows times parameters.
+_MAX_CELLS = 2 * 10**7
 
 
 def softmax(logits: Floats) -> Floats:
@@ -39,6 +40,46 @@ class Pool:
         return logits if self.mixing is None else logits + terms[0] @ self.mixing
 
 
+class _LogLoss:
+    """The weighted log loss of a pool, with parameters ``[coef, shared weights by class]``.
+
+    Arrays have rows on their last axis, which makes sums over few classes fast.
+    """
+
+    def __init__(self, stack: Floats, shared: Floats, y: Ints, weight: Floats) -> None:
+        self.stack, self.shared, self.weight = stack, shared, weight
+        self.n_terms, self.n_classes, n_rows = stack.shape
+        self.truth = (y, np.arange(n_rows))
+
+    def split(self, theta: Floats) -> tuple[Floats, Floats]:
+        return theta[: self.n_terms], theta[self.n_terms :].reshape(self.n_classes, -1)
+
+    def __call__(self, theta: Floats) -> tuple[float, Floats]:
+        """Return the loss and the probabilities."""
+        coef, by_class = self.split(theta)
+        logits = np.tensordot(coef, self.stack, 1) + by_class @ self.shared
+        logits -= logits.max(axis=0)
+        proba = np.exp(logits)
+        total = proba.sum(axis=0)
+        return self.weight @ (np.log(total) - logits[self.truth]), proba / total
+
+    def derivatives(self, proba: Floats) -> tuple[Floats, Floats]:
+        shared, mass = self.shared, proba * self.weight
+        residual = mass.copy()
+        residual[self.truth] -= self.weight
+        gradient = np.r_[np.tensordot(self.stack, residual, 2), (residual @ shared.T).ravel()]
+        # The Hessian is the covariance, under proba, of each class's regressors.
+        centred = self.stack - (self.stack * proba).sum(axis=1, keepdims=True)
+        weighted = centred * mass
+        cross = (weighted @ shared.T).reshape(self.n_terms, -1)
+        means = (proba[:, None] * (shared * np.sqrt(self.weight))).reshape(-1, proba.shape[1])
+        within = -(means @ means.T)
+        for k, own in enumerate(np.split(np.arange(len(within)), self.n_classes)):
+            within[np.ix_(own, own)] += (shared * mass[k]) @ shared.T
+        among_terms = np.tensordot(weighted, centred, [(1, 2), (1, 2)])
+        return gradient, np.block([[among_terms, cross], [cross.T, within]])
+
+
 def fit_pool(
     terms: Sequence[Floats],
     y: Ints,
@@ -52,36 +93,40 @@ def fit_pool(
     """Minimise the log loss, plus a ridge towards ``coef = start`` and no bias or mixing.
 
     ``penalty`` is the precision of a Gaussian prior, so its pull fades as the weights add up.
+    Projected Newton steps reach the optimum to rounding error, so that the result doesn't
+    depend on the order of the rows or on whether a weight stands for repeated rows.
     """
+    n_classes = terms[0].shape[1]
     rows = np.flatnonzero(weight)
-    stack = np.array([term[rows].T for term in terms])  # (n_terms, n_classes, n_rows)
-    n_terms, n_classes, _ = stack.shape
-    total = weight.sum() + penalty
-    share, truth = weight[rows] / total, (y[rows], np.arange(len(rows)))
-    prior = np.r_[start, np.zeros(n_classes * (1 + mixing * n_classes))]
+    size = n_classes * (len(terms) + bias + mixing * n_classes)
+    rows = rows[:: 1 + len(rows) * size // _MAX_CELLS]
+    stack = np.array([term[rows].T for term in terms])
+    shared = np.vstack([np.ones((int(bias), len(rows))), stack[0, : mixing * n_classes]])
+    log_loss = _LogLoss(stack, shared, y[rows], weight[rows])
+    prior = np.r_[start, np.zeros(n_classes * len(shared))]
+    lowest = np.where(np.arange(len(prior)) < len(terms), _SMALLEST, -np.inf)
 
-    def unpack(theta: Floats) -> Pool:
-        coef, offsets, matrix = np.split(theta, [n_terms, n_terms + n_classes])
-        return Pool(coef, offsets, matrix.reshape(n_classes, -1) if mixing else None)
+    def evaluate(theta: Floats) -> tuple[Floats, float, Floats]:
+        theta = np.maximum(theta, lowest)
+        loss, proba = log_loss(theta)
+        return theta, loss + penalty / 2 * ((theta - prior) ** 2).sum(), proba
 
-    def objective(theta: Floats) -> tuple[float, Floats]:
-        pool = unpack(theta)
-        logits = np.tensordot(pool.coef, stack, 1) + pool.bias[:, None]
-        if pool.mixing is not None:
-            logits += pool.mixing.T @ stack[0]
-        logits -= logits.max(axis=0)
-        residual = np.exp(logits)
-        normaliser = residual.sum(axis=0)
-        loss = share @ (np.log(normaliser) - logits[truth])
-        residual *= share / normaliser
-        residual[truth] -= share
-        gradient = [stack.reshape(n_terms, -1) @ residual.ravel(), bias * residual.sum(axis=1)]
-        if mixing:
-            gradient.append((stack[0] @ residual.T).ravel())
-        pull = penalty / total * (theta - prior)
-        return loss + pull @ (theta - prior) / 2, np.concatenate(gradient) + pull
-
-    bounds = [(_SMALLEST, None)] * n_terms + [(None, None)] * (len(prior) - n_terms)
-    options = {"maxiter": 200, "ftol": 1e-10, "gtol": 1e-6, "maxcor": 30}
-    result = minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return unpack(result.x)
+    theta, value, proba = evaluate(prior)
+    for _ in range(50 if len(rows) else 0):
+        gradient, hessian = log_loss.derivatives(proba)
+        gradient += penalty * (theta - prior)
+        free = (theta > lowest) | (gradient < 0)
+        step = np.zeros(len(theta))
+        system = hessian[np.ix_(free, free)] + (penalty + 1e-12 * value) * np.eye(free.sum())
+        step[free] = np.linalg.solve(system, -gradient[free])
+        if -gradient @ step < 1e-9 * value:
+            theta = np.maximum(theta + step, lowest)
+            break
+        trials = (evaluate(theta + step / 2**halvings) for halvings in range(30))
+        better = next((trial for trial in trials if trial[1] < value), None)
+        if better is None:
+            break
+        theta, value, proba = better
+    coef, by_class = log_loss.split(theta)
+    offsets = by_class[:, 0] if bias else np.zeros(n_classes)
+    return Pool(coef, offsets, by_class[:, int(bias) :].T if mixing else None)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from .._input.folds import Folds, restrict_folds
 from .._typing import Floats, Matrix
@@ -105,8 +105,8 @@ def _cross_validated_ridge(
     gram, moment = design.T @ design, design.T @ target
 
     def solve(gram: Floats, moment: Floats, penalty: float) -> Floats:
-        factor = linalg.cho_factor((gram + penalty * norm).T, overwrite_a=True, check_finite=False)
-        return linalg.cho_solve(factor, moment, check_finite=False)
+        # Not SciPy's Cholesky: its BLAS is not NumPy's, and their threads fight in a loop.
+        return np.linalg.solve(gram + penalty * norm, moment)
 
     errors, coefs = np.zeros(len(grid)), []
     for train, test in folds:
@@ -140,14 +140,14 @@ def _gradient_metric(points: Floats, landmarks: Floats, coef: Floats, metric: Ma
         return metric
     if sparse.issparse(metric):
         return sparse.diags(np.sqrt(outer))
-    values, vectors = linalg.eigh(0.3 * outer + 0.7 * np.diag(np.diag(outer)))
+    values, vectors = np.linalg.eigh(0.3 * outer + 0.7 * np.diag(np.diag(outer)))
     return vectors * np.sqrt(np.maximum(values, 1e-6 * values.max()))
 
 
 def fit_kernel_ridge(warp: Warp, columns: Floats, targets: Targets, seed: int) -> Piece:
     """Learn a metric with a small kernel, then cross-fit a larger one in that metric."""
     n_classes = len(targets.classes)
-    n_landmarks = int(np.clip(100 * n_classes, 500, 2500))
+    n_landmarks = int(np.clip(100 * n_classes, 400, 2500))
     warped = warp(columns)
     # At most 25 million kernel values are held at once; further rows are only predicted.
     used = np.random.default_rng(seed).permutation(len(warped)) < 25_000_000 // n_landmarks
