@@ -18,7 +18,7 @@ from ._baseline import KernelBaseline
 from ._softmax import fit_softmax
 from ._stages import ProbabilityStage, SoftmaxScorer, StageRecipe, class_mass
 
-#: Rounds stop when the objective falls by less than this share.
+#: Rounds stop when the objective falls by less than this share, and need no finer stages.
 _TOL = 1e-4
 
 
@@ -171,7 +171,9 @@ class CrossEntropyTwoStage(KernelBaseline):
                 break
             routes = learner.routes(router, available)
             coefs = [
-                fit_softmax(matrices[j], (routes[:, [j]] * mass)[rows], alpha, start=coefs[j])
+                fit_softmax(
+                    matrices[j], (routes[:, [j]] * mass)[rows], alpha, start=coefs[j], tol=_TOL
+                )
                 for j, rows in enumerate(bought.T)
             ]
         self._router_, self._coef_, self.objective_history_ = router, coefs[0], np.array(history)

@@ -27,6 +27,7 @@ def fit_softmax(
     *,
     start: Floats | None = None,
     has_last: Bools | None = None,
+    tol: float = 1e-8,
 ) -> Floats:
     """Minimise ``-sum(mass * log_softmax(features @ coef)) + alpha / 2 * |coef|^2``.
 
@@ -36,29 +37,30 @@ def fit_softmax(
     row_mass, mass = mass.sum(axis=1), np.ascontiguousarray(mass.T)  # Outputs first is faster.
     origin = np.zeros((features.shape[1], len(mass))) if start is None else start
     whiten = _whitener(features, row_mass / len(mass), alpha)
-    last: dict[bytes, Floats] = {}
+    last: dict[bytes, tuple[Floats, Floats]] = {}
 
-    def log_proba_at(step: Floats) -> Floats:
+    def softmax_at(step: Floats) -> tuple[Floats, Floats]:
         # The solver asks for many Hessian products at one point.
         if (key := step.tobytes()) not in last:
             scores = np.ascontiguousarray((features @ coef_at(step)).T)
             if has_last is not None:
                 scores[-1, ~has_last] = -1e300
             last.clear()
-            last[key] = log_softmax(scores, axis=0)
+            log_proba = log_softmax(scores, axis=0)
+            last[key] = np.exp(log_proba), log_proba
         return last[key]
 
     def coef_at(step: Floats) -> Floats:
         return origin + whiten(step.reshape(origin.shape))
 
     def objective(step: Floats) -> tuple[float, Floats]:
-        coef, log_proba = coef_at(step), log_proba_at(step)
-        residual = np.exp(log_proba) * row_mass - mass
+        coef, (proba, log_proba) = coef_at(step), softmax_at(step)
+        residual = proba * row_mass - mass
         loss = alpha / 2 * (coef**2).sum() - (log_proba * mass).sum()
         return loss, whiten((residual @ features).T + alpha * coef).ravel()
 
     def hessian_times(step: Floats, vector: Floats) -> Floats:
-        direction, proba = whiten(vector.reshape(origin.shape)), np.exp(log_proba_at(step))
+        direction, proba = whiten(vector.reshape(origin.shape)), softmax_at(step)[0]
         change = proba * (features @ direction).T
         change -= proba * change.sum(axis=0)
         return whiten(((change * row_mass) @ features).T + alpha * direction).ravel()
@@ -69,7 +71,7 @@ def fit_softmax(
         jac=True,
         hessp=hessian_times,
         method="trust-ncg",
-        options={"maxiter": MAX_ITER, "gtol": 1e-8},
+        options={"maxiter": MAX_ITER, "gtol": tol},
     )
     if result.nit >= MAX_ITER:
         warnings.warn(
