@@ -19,11 +19,12 @@ from ._training import Trainer
 
 
 class TwoStageMLPClassifier(BaseTwoStage):
-    """A two-stage classifier made of small neural networks, trained on hinge_c.
+    """A two-stage classifier whose stages and router are small neural networks.
 
-    The networks are those of Regol, Cotnareanu, Glavas and Coates. Each stage is warmed up
-    alone, then the router; then all are trained together, stopping early on the validation
-    0-1-c risk. Data is passed as to :class:`~sklearn_twostage.TwoStageClassifier`.
+    The networks follow Regol, Cotnareanu, Glavas and Coates. Each stage is warmed up alone on
+    the log loss, and the router on the gain from deferring. Then all are trained together on
+    hinge_c, and that step is kept if it clearly lowers the validation 0-1-c risk.
+    Data is passed as to :class:`~sklearn_twostage.TwoStageClassifier`.
 
     Parameters
     ----------
@@ -76,8 +77,8 @@ class TwoStageMLPClassifier(BaseTwoStage):
         `cost_matrix` in the order of `classes_`.
     validation_curves_ : dict of str to list of float
         For each phase, its score after each epoch: a stage's log loss, the router's
-        squared error on the gain, and for ``"joint model"`` the 0-1-c risk, in units of the
-        worst error.
+        root mean squared error on the gain, and for ``"joint model"`` the 0-1-c risk, in units
+        of the worst error.
     n_iter_ : int
         Epochs of the longest phase. If that is `max_iter`, more epochs may help.
     n_features_in_ : int

@@ -90,7 +90,10 @@ class Descent:
     def _optimiser(self, module: nn.Module, rate: float) -> torch.optim.Optimizer:
         matrices = [p for p in module.parameters() if p.ndim > 1]
         vectors = [p for p in module.parameters() if p.ndim == 1]
-        groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
+        groups: list[dict[str, Any]] = [
+            {"params": matrices},
+            {"params": vectors, "weight_decay": 0.0},
+        ]
         return torch.optim.AdamW(groups, lr=rate, weight_decay=self.weight_decay, foreach=True)
 
     def _batches(self, n_rows: int) -> list[Ints]:

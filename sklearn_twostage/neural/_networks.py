@@ -89,8 +89,8 @@ class StageNetwork(nn.Module):
 
     @torch.no_grad()
     def rescale(self, factor: float) -> None:
-        self.last.weight *= factor
-        self.last.bias *= factor
+        self.last.weight.mul_(factor)
+        self.last.bias.mul_(factor)
 
 
 class RouterNetwork(nn.Module):
@@ -111,13 +111,15 @@ class RouterNetwork(nn.Module):
         self.norm = _norm(n_options)
 
     def forward(self, features: Tensor, margin: Tensor) -> Tensor:
-        mixed = _affine(self.first, features) + self.margin(margin)
+        # Adam moves every weight at the same pace, so many columns would drown the margin,
+        # whose spread is only about a quarter.
+        mixed = _affine(self.first, features) / features.shape[1] ** 0.5 + self.margin(4 * margin)
         return self.norm(self.last(self.hidden(mixed)))
 
     @torch.no_grad()
     def start_from(self, mean_gains: Tensor) -> None:
         """Predict nearly the same gains for every row, and at first from the margin alone."""
-        self.first.weight *= 0.1
+        self.first.weight.mul_(0.1)
         self.norm.weight.fill_(1 / _SHARPNESS)
         self.norm.bias.copy_(mean_gains)
 

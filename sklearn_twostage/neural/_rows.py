@@ -27,6 +27,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
+    def mean(self, values: Floats) -> float:
+        return float(np.average(values, weights=self.weight))
+
     def __getitem__(self, rows: Ints | Bools | slice) -> "Rows":
         return Rows(
             [block[rows] for block in self.features],
@@ -48,7 +51,7 @@ class Split:
     def where_bought(self, stages: list[int]) -> "Split":
         """Keep the rows that have the features of any of ``stages``."""
         train, validation = (
-            rows if (mask := rows.bought[:, stages].any(axis=1)).all() else rows[mask]
+            rows if (mask := rows.bought[:, stages].max(axis=1)).all() else rows[mask]
             for rows in (self.train, self.validation)
         )
         if len(validation):

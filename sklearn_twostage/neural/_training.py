@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -47,7 +48,7 @@ class Trainer:
 
         def validate(module: StageNetwork) -> float:
             log_proba = to_array(evaluate(module, validation.features[stage]).log_softmax(dim=1))
-            return -np.average(_pick(log_proba, validation.y), weights=validation.weight)
+            return -validation.mean(_pick(log_proba, validation.y))
 
         self.descent.minimise(name, self.network.stages[stage], train.weight, row_losses, validate)
 
@@ -55,7 +56,7 @@ class Trainer:
         for number, stage in enumerate(self.network.stages):
             rows = split.where_bought([number]).validation
             logits = to_array(evaluate(stage, rows.features[number]))
-            stage.rescale(_inverse_temperature(logits, rows.y, rows.weight))
+            cast(StageNetwork, stage).rescale(_inverse_temperature(logits, rows.y, rows.weight))
 
     def _gains(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
         """Return the first stage's margin, and what each option saves: expected and realised."""
@@ -84,7 +85,7 @@ class Trainer:
         def validate(router: RouterNetwork) -> float:
             predicted = to_array(evaluate(router, validation.features[0], held_margin))
             squares = validation.bought[:, 1:] * (predicted - held_gains) ** 2
-            return np.sqrt(np.average(squares.sum(axis=1), weights=validation.weight))
+            return validation.mean(squares.sum(axis=1)) ** 0.5
 
         mass = train.weight[:, None] * train.bought[:, 1:]
         self.network.router.start_from(tensor(np.average(gains, axis=0, weights=mass)))
@@ -107,7 +108,7 @@ class Trainer:
             return loss._row_losses(scores, router, y[rows], costs[rows])
 
         def validate(network: TwoStageNetwork) -> float:
-            return np.average(_risks(network, validation), weights=validation.weight)
+            return validation.mean(_risks(network, validation))
 
         warm, before = deepcopy(self.network.state_dict()), _risks(self.network, validation)
         self.descent.minimise(
