@@ -8,11 +8,9 @@ from ._input.checks import check_choice
 from ._input.costs import read_costs
 from ._input.tables import StageInputs
 from ._input.training_data import TrainingData, read_training_data
-from ._predictor import ON_MISSING, MissingCostlyFeaturesError, TwoStagePredictor
+from ._predictor import ON_MISSING, TwoStagePredictor
 from ._state import atomic_fit
 from ._typing import Cost, Floats, Table
-
-__all__ = ["BaseTwoStage", "MissingCostlyFeaturesError", "TwoStageWrapper"]
 
 Self = TypeVar("Self", bound="BaseTwoStage")
 

@@ -23,7 +23,6 @@ from .._unwrap import Unwrapped, unwrap
 from .quota import Claims, allowed_weight, priorities, rows_needed, training_shift
 from .rows import CallerRows
 
-_INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
 #: If less than this part of the budget falls on training rows, the model has learnt them by
 #: heart. They then say nothing of new rows, and some rows must be held out instead.
 _LEAST_TELLING_SHARE = 0.5
@@ -186,14 +185,20 @@ class BudgetedDeferral(MetaEstimatorMixin, TwoStageWrapper):
         self.threshold_ = float(expit(max(self._cutoff_.priority, 0)))
         self._warn_about_unused_budget(claims, allowance)
 
-        self._steps_, model = unwrap(self.estimator_)
+        steps, model = unwrap(self.estimator_)
         self._adopt(model)
-        if self._steps_:
-            for name in _INPUT_ATTRIBUTES:
-                vars(self).pop(name, None)
-                if hasattr(self._steps_[0][1], name):
-                    setattr(self, name, getattr(self._steps_[0][1], name))
+        self._set_steps(steps)
         return self
+
+    def _set_steps(self, steps: list[tuple[str, Any]]) -> None:
+        """Put pipeline steps before the model. The first of them describes the input."""
+        self._steps_ = steps
+        reader = steps[0][1] if steps else self._inner_
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(reader, name):
+                setattr(self, name, getattr(reader, name))
+            elif hasattr(self, name):
+                delattr(self, name)
 
     def _train(self, rows: CallerRows, rng: np.random.RandomState) -> tuple[Claims, float]:
         """Set ``estimator_``. Return the calibration rows, and the share of them to defer."""
@@ -270,10 +275,7 @@ class BudgetedDeferral(MetaEstimatorMixin, TwoStageWrapper):
     def _split_off_steps(self) -> tuple[list[tuple[str, Any]], "BudgetedDeferral"]:
         """Return a wrapped pipeline's steps, and the budgeted model that follows them."""
         rest = copy.copy(self)
-        rest._steps_ = []
-        for name in _INPUT_ATTRIBUTES:
-            vars(rest).pop(name, None)
-        rest._adopt(self._inner_)
+        rest._set_steps([])
         return self._steps_, rest
 
     @available_if(_has_expected_gain)

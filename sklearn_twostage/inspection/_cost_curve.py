@@ -184,10 +184,10 @@ class CostCurveDisplay:
         own = _by_option(own_price(model), model)
         never, always = _trivial_errors(outcomes, option)
         unit = error_unit(model.cost_matrix_)
-        marked = float(own[option]) if isinstance(own[option], Real) else None
+        marked = float(own[option]) if isinstance(own[option], Real) else np.nan
         if prices is None:
-            highest = max(3 * (never - always), 2 * (marked or 0)) or unit / 10
-            prices = np.linspace(0, min(highest, max(unit, marked or 0)), _N_PRICES)
+            highest = np.nanmax([3 * (never - always), 2 * marked, unit / 100])
+            prices = np.linspace(0, min(highest, np.fmax(unit, marked)), _N_PRICES)
         grid = _read_prices(prices)
 
         def risk_at(price: float) -> float:
@@ -198,7 +198,7 @@ class CostCurveDisplay:
                 route = model.with_cost(repriced).route(outcomes.table)
             return outcomes.risk(route, cost)
 
-        inside = marked is not None and grid[0] <= marked <= grid[-1]
+        inside = grid[0] <= marked <= grid[-1]
         display = cls(
             prices=grid,
             risk=np.array([risk_at(price) for price in grid.tolist()]),

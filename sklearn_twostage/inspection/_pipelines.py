@@ -258,10 +258,10 @@ def _leaks(unwrapped: Unwrapped, table: Table, positions: dict[str, Ints]) -> li
     """Check that raw costly columns reach only the options that pay for them."""
     model = unwrapped.model
     reference = as_table(unwrapped.transform(table), "X")
-    receivers = {"cheap columns": (cheap_positions(model, reference.shape[1]), [])} | {
-        f"columns of option {option!r}": (model.costly_features_[option], positions[option])
-        for option in positions
-    }
+    cheap = cheap_positions(model, reference.shape[1])
+    receivers: dict[str, tuple[Ints, Any]] = {"cheap columns": (cheap, [])}
+    for option, raw in positions.items():
+        receivers[f"columns of option {option!r}"] = model.costly_features_[option], raw
     all_costly = np.unique(np.concatenate(list(positions.values())))
     rows = np.arange(table.shape[0])
     shuffled = take_rows(table, np.roll(rows, 1 + len(rows) // 2))

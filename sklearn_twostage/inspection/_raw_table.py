@@ -80,15 +80,14 @@ def _trace_back(unwrapped: Unwrapped, table: Table) -> dict[str, Ints]:
         return unwrapped.model.costly_features_
     default = [f"x{j}" for j in range(table.shape[1])]
     raw = list(getattr(_first(unwrapped), "feature_names_in_", default))
-    if is_frame(table) and hasattr(_first(unwrapped), "feature_names_in_"):
-        raw_order = list(table.columns)  # a ColumnTransformer takes columns in any order
-    else:
-        raw_order = raw
-    position = {name: j for j, name in enumerate(raw_order)}
+    by_name = set(raw) <= set(column_labels(table) or ())  # a ColumnTransformer takes any order
+    position = {name: j for j, name in enumerate(table.columns if by_name else raw)}
     names = _names_after(unwrapped, raw)
-    positions = {}
+    positions: dict[str, Ints] = {}
     for option, columns in unwrapped.model.costly_features_.items():
-        found = [None] if names is None else [_origin(names[j], position) for j in columns]
+        found: list[Any] = (
+            [None] if names is None else [_origin(names[j], position) for j in columns]
+        )
         if None in found:
             raise ValueError(
                 "The pipeline's steps rename or combine columns, so it is unclear which columns "

@@ -258,7 +258,7 @@ def _typical_row(table: Table) -> Table:
 def _typical(cells: np.ndarray) -> int:
     """Return the position of a row that holds the median or the most frequent value."""
     if cells.dtype != object:
-        n_present = np.count_nonzero(~np.isnan(cells))
+        n_present = int((~np.isnan(cells)).sum())
         return int(np.argsort(cells)[max(n_present - 1, 0) // 2])
     values = cells.tolist()
     return values.index(Counter(values).most_common(1)[0][0])
