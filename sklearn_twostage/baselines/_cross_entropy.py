@@ -14,8 +14,8 @@ from .._routers.surrogate import SurrogateLearner
 from .._routers.view import CheapView
 from .._stages.pool import softmax
 from .._typing import Cost, Floats, Matrix, Seed
+from ..solvers._softmax import fit_softmax
 from ._baseline import KernelBaseline
-from ._softmax import fit_softmax
 from ._stages import ProbabilityStage, SoftmaxScorer, StageRecipe, class_mass
 
 #: Rounds stop when the objective falls by less than this share, and need no finer stages.

@@ -10,8 +10,8 @@ from .._input.folds import make_folds
 from .._input.tables import StageInputs
 from .._input.training_data import TrainingData
 from .._typing import Cost, Floats, Seed
+from ..solvers._softmax import fit_softmax
 from ._baseline import KernelBaseline, as_advantage, check_stage, check_tested, errors_made
-from ._softmax import fit_softmax
 from ._stages import StageRecipe, class_mass
 
 

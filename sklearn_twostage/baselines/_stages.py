@@ -16,7 +16,7 @@ from .._stages.features import KernelFeatures
 from .._stages.kernel import Kernel, KernelMap
 from .._stages.pool import softmax
 from .._typing import Bools, Floats, Ints, Matrix
-from ._softmax import fit_softmax
+from ..solvers._softmax import fit_softmax
 
 #: The least probability, which keeps log-odds finite.
 _TINY = 1e-15
