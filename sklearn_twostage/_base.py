@@ -1,6 +1,7 @@
 """Base classes of the two-stage estimators: those that learn, and those that wrap one."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, TypeVar, overload
 
 from ._input.call_forms import accepts_x_z_y
@@ -115,8 +116,8 @@ class BaseTwoStage(TwoStagePredictor):
         self.costly_features_ = data.layout.positions
         self.cost_matrix_ = data.cost_matrix
         self._layout_ = data.layout
-        self._cost_ = dict(self.c) if isinstance(self.c, dict) else self.c
-        self._trained_ = data.bought[:, 1:].any(axis=0)
+        self._cost_ = dict(self.c) if isinstance(self.c, Mapping) else self.c
+        self._trained_ = data.trained
 
     def set_params(self: Self, **params: Any) -> Self:
         """Set the parameters of this estimator, as in scikit-learn.

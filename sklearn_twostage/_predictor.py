@@ -1,11 +1,10 @@
 """The one prediction path of all two-stage estimators."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
 from inspect import currentframe
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar, TypeAlias, overload
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -13,17 +12,27 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from ._input.call_forms import accepts_x_z_y
-from ._input.checks import check_choice, check_number, label_codes, read_labels, read_weights
+from ._input.checks import (
+    check_choice,
+    check_indexes,
+    check_number,
+    label_codes,
+    read_labels,
+    read_weights,
+)
 from ._input.costs import error_unit, in_error_units, read_costs, regret_matrix
 from ._input.header import listing
 from ._input.layout import Layout
 from ._input.tables import StageInputs, has_any_value, take_rows
+from ._input.warn import warn_caller
 from ._state import VersionedEstimator
 from ._typing import Bools, Cost, Floats, Ints, Table
 
 #: Rows predicted at once, which bounds the memory of kernel features.
 CHUNK_ROWS = 4096
 ON_MISSING = ("raise", "first_stage")
+#: A stage, the rows that it answers, and their columns.
+Purchase: TypeAlias = tuple[int, Ints, StageInputs]
 
 
 class MissingCostlyFeaturesError(ValueError):
@@ -53,7 +62,7 @@ class MissingCostlyFeaturesError(ValueError):
     def __str__(self) -> str:
         return (
             f"{len(self.rows)} deferred row(s) have no costly features, at positions "
-            f"{listing(list(self.rows))} (see this error's .rows). Supply Z for them, or set "
+            f"{listing(self.rows)} (see this error's .rows). Supply Z for them, or set "
             'on_missing="first_stage" to answer from X. In a Pipeline or a search, keep Z in '
             "the table and name its columns with costly_features."
         )
@@ -154,9 +163,10 @@ class TwoStagePredictor(ClassifierMixin, VersionedEstimator, ABC):
 
     def _purchases(
         self, cheap: Table, sources: dict[str, Any], routes: Ints
-    ) -> tuple[list[tuple[int, Ints, StageInputs]], Ints]:
-        """Return (stage, rows, inputs) for each stage in use, and the rows that lack their Z."""
-        purchases, missing = [], routes > 0
+    ) -> tuple[list[Purchase], Ints]:
+        """Return a purchase for each stage in use, and the rows that lack their Z."""
+        purchases: list[Purchase] = []
+        missing = routes > 0
         for stage, (option, source) in enumerate(sources.items(), start=1):
             rows = np.flatnonzero(routes == stage)
             costly = self._layout_.buy(option, source, cheap, rows, type(self).__name__)
@@ -342,7 +352,7 @@ class TwoStagePredictor(ClassifierMixin, VersionedEstimator, ABC):
         """Stack ``function(stage, inputs)`` over all stages; NaN where Z was not bought."""
         cheap, sources = self._fitted_layout().sources(X, Z, type(self).__name__)
         outputs = np.full((cheap.shape[0], len(sources) + 1, len(self.classes_)), np.nan)
-        purchases = [(0, np.arange(len(outputs)), StageInputs([cheap]))]
+        purchases: list[Purchase] = [(0, np.arange(len(outputs)), StageInputs([cheap]))]
         for stage, option in enumerate(sources, start=1):
             if self._trained_[stage - 1]:
                 only = dict.fromkeys(sources) | {option: sources[option]}
@@ -382,15 +392,14 @@ class TwoStagePredictor(ClassifierMixin, VersionedEstimator, ABC):
             Higher is better.
         """
         if self._searches_c_without_price() and _inside_model_selection():
-            warnings.warn(
+            warn_caller(
                 "This search varies c while price is None, so each candidate is scored at its "
                 "own c and the smallest c wins. Set price to what a deferral really costs, or "
-                "pass scoring=make_risk_scorer(price).",
-                UserWarning,
-                stacklevel=2,
+                "pass scoring=make_risk_scorer(price)."
             )
         logits, routes, cheap = self._answer(X, Z)
         labels, weight = read_labels(y, cheap), read_weights(sample_weight, cheap)
+        check_indexes(len(labels), Z=Z, y=y, sample_weight=sample_weight)
         truth, predicted = label_codes(labels, self.classes_), self._decide(logits)
         if self.cost_matrix_ is None:
             loss = (truth != predicted).astype(np.float64)

@@ -19,7 +19,8 @@ def _check_order(method: str, Z: Any, y: Any) -> None:
         raise TypeError(
             f"Three positional arguments mean {method}(X, Z, y), with a two-dimensional Z and a "
             f"one-dimensional y, but Z has {z_ndim} dimension(s) and y has {y_ndim}. If y and Z "
-            f"are swapped, or Z is a single column, call {method}(X, y, Z=Z)."
+            f"are swapped, or Z is a single column, call {method}(X, y, Z=Z). Pass "
+            "sample_weight by name."
         )
 
 
@@ -28,13 +29,20 @@ def accepts_x_z_y(method: Method) -> Method:
 
     @wraps(method)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 3 and "y" not in kwargs:
-            _check_order(method.__name__, args[1], args[2])
-            args, kwargs = args[:2], {**kwargs, "y": args[2]}
-        if len(args) == 2 and "y" in kwargs:
+        name = method.__name__
+        if len(args) > 3:
+            raise TypeError(
+                f"{name}() takes at most X, Z and y by position, but got {len(args)} arguments. "
+                "Pass sample_weight by name."
+            )
+        positional = list(args)
+        if len(positional) == 3 and "y" not in kwargs:
+            _check_order(name, *positional[1:])
+            kwargs["y"] = positional.pop()
+        if len(positional) == 2 and "y" in kwargs:
             if "Z" in kwargs:
-                raise TypeError(f"{method.__name__}() got Z both by position and by name.")
-            args, kwargs = args[:1], {**kwargs, "Z": args[1]}
-        return method(self, *args, **kwargs)
+                raise TypeError(f"{name}() got Z both by position and by name.")
+            kwargs["Z"] = positional.pop()
+        return method(self, *positional, **kwargs)
 
     return cast(Method, wrapper)

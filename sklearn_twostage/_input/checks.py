@@ -1,7 +1,7 @@
 """Checks of parameters, labels and weights."""
 
-import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,10 +9,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from .._arrays import as_floats
 from .._typing import Floats, Ints, Table
 from .cells import is_missing
 from .header import listing
 from .tables import as_array, is_pandas
+from .warn import warn_caller
+
+#: Labels from 0 up to this are counted instead of sorted, which is several times faster.
+_MAX_COUNTED_LABEL = 10_000
 
 
 def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
@@ -53,11 +58,24 @@ def check_aligned(X: Table, other: Any, n_rows: int, name: str) -> None:
             f"X and {name} have inconsistent numbers of samples: X has {X.shape[0]} rows and "
             f"{name} has {n_rows}. Pass one for each row of X."
         )
-    if is_pandas(X) and is_pandas(other) and not X.index.equals(other.index):
-        raise ValueError(
-            f"X and {name} have different indexes, so their rows may not match. Align them with "
-            f"{name}.loc[X.index], or pass {name}.to_numpy() to match rows by position."
-        )
+    check_indexes(n_rows, X=X, **{name: other})
+
+
+def check_indexes(n_rows: int, /, **arguments: Any) -> None:
+    """Raise unless the pandas arguments of ``n_rows`` rows share one index. Dicts are opened."""
+    indexes = {}
+    for name, value in arguments.items():
+        parts = value.items() if isinstance(value, Mapping) else [(None, value)]
+        for key, part in parts:
+            if is_pandas(part) and len(part) == n_rows:
+                indexes[name if key is None else f"{name}[{key!r}]"] = part.index
+    for first, name in pairwise(indexes):
+        if not indexes[first].equals(indexes[name]):
+            raise ValueError(
+                f"{first} and {name} have different indexes, so their rows may not match. Align "
+                f"them with {name}.loc[{first}.index], or pass {name}.to_numpy() to match rows by "
+                "position."
+            )
 
 
 def read_labels(y: Any, X: Table) -> np.ndarray:
@@ -68,10 +86,9 @@ def read_labels(y: Any, X: Table) -> np.ndarray:
         raise TypeError("y must be a dense vector of labels, got a sparse matrix.")
     labels = as_array(y, "y")
     if labels.ndim == 2 and labels.shape[1] == 1:
-        warnings.warn(
+        warn_caller(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
             DataConversionWarning,
-            stacklevel=2,
         )
         labels = labels.ravel()
     if labels.ndim != 1:
@@ -83,6 +100,8 @@ def read_labels(y: Any, X: Table) -> np.ndarray:
         labels = _typed_labels(labels)
     if labels.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must hold class labels.")
+    if labels.dtype.kind in "mM" and np.isnat(labels).any():
+        raise ValueError("Input y contains NaT. Drop the rows without a label.")
     if labels.dtype.kind == "f":
         if not np.isfinite(labels).all():
             raise ValueError("Input y contains NaN or infinity. Drop the rows without a label.")
@@ -108,7 +127,16 @@ def _typed_labels(labels: np.ndarray) -> np.ndarray:
 
 def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
     """Return the sorted classes, and each label's position among them."""
-    classes, codes = np.unique(labels, return_inverse=True)
+    if (
+        labels.dtype.kind in "biu"
+        and 0 <= int(labels.min()) <= int(labels.max()) < _MAX_COUNTED_LABEL
+    ):
+        numbers = labels.astype(np.intp, copy=False)
+        present = np.bincount(numbers) > 0
+        classes = np.flatnonzero(present).astype(labels.dtype)
+        codes = (np.cumsum(present) - 1)[numbers]
+    else:
+        classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {listing(classes)}, among the rows of positive weight. "
@@ -135,9 +163,9 @@ def read_weights(sample_weight: Any, X: Table) -> Floats:
     if sample_weight is None:
         return np.ones(X.shape[0])
     try:
-        weight = np.asarray(sample_weight, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold numbers: {error}") from error
+        weight = as_floats(sample_weight, "sample_weight")
+    except TypeError as error:
+        raise ValueError(f"sample_weight must hold numbers: {error.__context__}.") from None
     if weight.ndim == 0:
         weight = np.full(X.shape[0], weight)
     if weight.ndim != 1:

@@ -1,6 +1,5 @@
 """Read deferral costs and cost matrices, and put them in units of the worst error."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -12,6 +11,7 @@ from .checks import check_aligned
 from .header import listing
 from .layout import Layout
 from .tables import is_pandas
+from .warn import warn_caller
 
 
 def read_costs(cost: Cost, cheap: Table, options: Sequence[str], name: str = "c") -> Floats:
@@ -42,13 +42,11 @@ def check_costs(cost: Cost, layout: Layout, unit: float) -> None:
 def warn_if_never_pays(costs: Floats, layout: Layout, unit: float) -> None:
     for option, lowest in zip(layout.options, costs.min(axis=0), strict=True):
         if lowest >= unit:
-            warnings.warn(
+            warn_caller(
                 f"c = {lowest:g} is at least the cost of the worst error ({unit:g}), so "
                 f"{layout.name_of(option)} can never pay and no row is deferred to it. Check the "
                 "units: c is the price divided by the cost of an error, or is in the units of "
-                "cost_matrix if you pass one.",
-                UserWarning,
-                stacklevel=2,
+                "cost_matrix if you pass one."
             )
 
 

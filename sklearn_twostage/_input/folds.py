@@ -1,12 +1,11 @@
 """Turn ``cv`` into train and test positions among the training rows."""
 
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, PredefinedSplit
 
-from .._typing import Ints
+from .._typing import Bools, Ints
 from .checks import check_number
 from .training_data import TrainingData
 
@@ -15,15 +14,17 @@ Folds: TypeAlias = list[tuple[Ints, Ints]]
 
 def make_folds(cv: Any, data: TrainingData, seed: int) -> Folds:
     """Split the rows. Test sets need not partition them, but never meet their training set."""
+    if isinstance(cv, PredefinedSplit):
+        cv = _predefined_pairs(cv, len(data.kept))
     if hasattr(cv, "split") and not isinstance(cv, str):
         groups = {} if data.groups is None else {"groups": data.groups}
-        folds = list(cv.split(data.cheap, data.classes[data.y], **groups))
+        pairs = cv.split(data.cheap, data.classes[data.y], **groups)
+        folds = [_among_kept_rows(pair, np.ones(len(data.y), dtype=bool)) for pair in pairs]
     elif np.iterable(cv) and not isinstance(cv, str):
-        folds = [_among_kept_rows(pair, data) for pair in cv]
+        folds = [_among_kept_rows(pair, data.kept) for pair in cv]
     else:
-        check_number(cv, "cv", integer=True, at_least=2)
-        assert isinstance(cv, Integral)
-        folds = _default_folds(int(cv), data, seed)
+        check_number(cv, "cv", integer=True, at_least=2, also=[None])
+        folds = _default_folds(5 if cv is None else int(cv), data, seed)
     folds = [(train, test) for train, test in folds if len(train) and len(test)]
     if not folds:
         raise ValueError(
@@ -45,26 +46,36 @@ def _default_folds(n_splits: int, data: TrainingData, seed: int) -> Folds:
     # Dealing shuffled rows class by class stratifies like StratifiedKFold, but also takes
     # classes with fewer rows than folds, and spreads the bought rows evenly.
     shuffle = np.random.default_rng(seed).permutation(len(data.y))
+    n_splits = min(n_splits, len(data.y))
     order = np.lexsort((shuffle, *data.bought.T[1:], data.y))
     fold = np.empty(len(order), dtype=np.intp)
     fold[order] = np.arange(len(order)) % n_splits
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_splits)]
 
 
-def _among_kept_rows(pair: Any, data: TrainingData) -> tuple[Ints, Ints]:
+def _predefined_pairs(cv: PredefinedSplit, n_rows: int) -> Folds:
+    if len(cv.test_fold) != n_rows:
+        raise ValueError(
+            f"cv assigns {len(cv.test_fold)} rows to folds, but X has {n_rows}. Pass a fold for "
+            "each row or, if these rows are part of a larger table, a splitter such as GroupKFold."
+        )
+    return list(cv.split())
+
+
+def _among_kept_rows(pair: Any, kept: Bools) -> tuple[Ints, Ints]:
     """Translate positions among the caller's rows, some of which had weight zero."""
+    everyone = np.arange(len(kept))
     try:
-        train, test = (np.arange(len(data.kept))[np.asarray(rows)] for rows in pair)
+        train, test = (everyone[np.asarray(rows) if len(rows) else slice(0)] for rows in pair)
     except (IndexError, TypeError, ValueError) as error:
         raise ValueError(
-            f"cv must hold (train, test) pairs of positions among the {len(data.kept)} rows of "
-            f"X: {error}"
+            f"cv must give (train, test) pairs of positions among the {len(kept)} rows of X: "
+            f"{error}"
         ) from error
-    position = np.cumsum(data.kept) - 1
-    return position[train[data.kept[train]]], position[test[data.kept[test]]]
+    return restrict_folds([(train, test)], kept)[0]
 
 
-def restrict_folds(folds: Folds, mask: np.ndarray) -> Folds:
+def restrict_folds(folds: Folds, mask: Any) -> Folds:
     """Return the folds among the rows in ``mask``, numbered within those rows."""
     if mask.all():
         return folds

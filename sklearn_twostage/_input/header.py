@@ -1,18 +1,19 @@
 """Remember a table's columns, and notice when they change."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from .._typing import Table
-from .tables import column_labels
+from .tables import as_frame, column_labels, is_frame, is_pandas
+from .warn import warn_caller
 
 
-def listing(items: Sequence[Any], limit: int = 5) -> str:
+def listing(items: Sequence[Any] | np.ndarray, limit: int = 5) -> str:
     """Format the first few items for a message."""
     shown = [repr(item.item() if isinstance(item, np.generic) else item) for item in items[:limit]]
     return f"[{', '.join(shown + ['...'] * (len(items) > limit))}]"
@@ -20,10 +21,11 @@ def listing(items: Sequence[Any], limit: int = 5) -> str:
 
 @dataclass(frozen=True)
 class Header:
-    """The number of columns of a table, and their labels if it was a frame."""
+    """The number of columns of a table, and their labels and library if it was a frame."""
 
     width: int
     labels: tuple[Any, ...] | None
+    library: str = "pandas"
 
     @classmethod
     def of(cls, table: Table, name: str) -> "Header":
@@ -33,7 +35,7 @@ class Header:
             raise ValueError(
                 f"{name} has duplicate column names: {listing(repeated)}. Rename or drop them."
             )
-        return cls(table.shape[1], labels)
+        return cls(table.shape[1], labels, "pandas" if is_pandas(table) else "polars")
 
     @property
     def feature_names(self) -> np.ndarray | None:
@@ -62,6 +64,14 @@ class Header:
                 "features as input. Pass the same columns as in fit."
             )
 
+    def dress(self, table: Table) -> Table:
+        """Make a checked table a frame or not, as the table in fit was."""
+        if is_frame(table) == (self.labels is not None):
+            return table
+        if self.labels is None:
+            return table.to_numpy()
+        return as_frame(import_module(self.library), table, self.labels)
+
     def _warn_unchecked(self, given: "Header", name: str, owner: str) -> None:
         # scikit-learn's own words, so that users' warning filters apply.
         if self.feature_names is not None:
@@ -70,7 +80,7 @@ class Header:
             problem = f"has feature names, but {owner} was fitted without"
         else:
             return
-        warnings.warn(f"{name} {problem} feature names", UserWarning, stacklevel=3)
+        warn_caller(f"{name} {problem} feature names")
 
     def _mismatch(self, labels: tuple[Any, ...], name: str) -> str:
         given, fitted = set(labels), set(self.labels or ())
@@ -85,4 +95,4 @@ class Header:
                 lines += ["- ..."] * (len(names) > 5)
         if given == fitted:
             lines.append("Feature names must be in the same order as they were in fit.")
-        return "\n".join([*lines, f"Give {name} the columns {listing(self.labels or ())}."])
+        return "\n".join([*lines, f"{name} must have the columns {listing(self.labels or ())}."])

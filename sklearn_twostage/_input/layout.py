@@ -1,7 +1,7 @@
 """Which columns are cheap and which costly, in fit and afterwards."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ from .checks import check_aligned
 from .header import Header, listing
 from .selection import DEFAULT_OPTION, select_options
 from .tables import (
+    Origin,
     StageInputs,
     as_table,
     column_labels,
+    column_values,
     is_frame,
     is_pandas,
     take_columns,
@@ -26,10 +28,13 @@ _TWICE = (
 )
 
 
+def _is_unnamed_series(Z: Any) -> bool:
+    return is_frame(Z) and len(Z.shape) == 1 and (Z.name is None or Z.name == "")
+
+
 def _as_costly_table(Z: Any, name: str, *, allow_empty: bool = False) -> Table:
     table = as_table(Z, name, allow_1d=True, allow_empty=allow_empty)
-    unnamed_series = is_frame(Z) and len(Z.shape) == 1 and Z.name in (None, "")
-    return table.to_numpy() if unnamed_series else table
+    return column_values(table, 0)[0][:, None] if _is_unnamed_series(Z) else table
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Layout:
     """The columns seen in fit.
 
     ``positions`` and ``cheap_positions`` locate the columns in a single table. They are
-    None when Z came separately.
+    None when Z came separately. An option's columns keep the order of ``costly_features``.
     """
 
     table: Header
@@ -50,14 +55,27 @@ class Layout:
     def options(self) -> list[str]:
         return list(self.costly)
 
-    def name_of(self, option: str) -> str:
+    @staticmethod
+    def name_of(option: str) -> str:
         return "Z" if option == DEFAULT_OPTION else f"Z[{option!r}]"
 
     def stage_inputs(self, option: str, cheap: Table, costly: Table) -> StageInputs:
-        if self.positions is None or self.cheap_positions is None:
-            return StageInputs([cheap, costly])
-        order = np.argsort(np.concatenate([self.cheap_positions, self.positions[option]]))
-        return StageInputs([cheap, costly], order)
+        order = None
+        if self.positions is not None:
+            order = np.argsort(np.concatenate([self.cheap_positions, self.positions[option]]))
+        return StageInputs([cheap, costly], order, self.costly[option].dress)
+
+    def training_inputs(self, cheap: Table, costly: list[Table]) -> list[StageInputs]:
+        """Return the inputs of every stage, given all training rows."""
+        first = Origin("X", cheap, self.cheap_positions)
+        inputs = [StageInputs([cheap], origins=[first])]
+        for option, table in zip(self.options, costly, strict=True):
+            if self.positions is None:
+                second = Origin(self.name_of(option), table)
+            else:
+                second = Origin("X", table, self.positions[option])
+            inputs.append(replace(self.stage_inputs(option, cheap, table), origins=[first, second]))
+        return inputs
 
     def cheap_columns(self, X: Any, owner: str) -> Table:
         """Check a table, whole or cheap, and return its cheap columns."""
@@ -71,7 +89,7 @@ class Layout:
     def sources(self, X: Any, Z: Any, owner: str) -> tuple[Table, dict[str, Any]]:
         """Return the cheap columns, and for each option its table, its callable or None."""
         table = as_table(X, "X")
-        if self._is_cheap_part(table, by_width=Z is not None):
+        if self._is_cheap_part(table, by_width=Z is not None or is_frame(table)):
             self.cheap.check(table, "X", owner)
             return table, self._by_option(Z)
         self.table.check(table, "X", owner)
@@ -119,12 +137,22 @@ class Layout:
                     f"{name} has shape {table.shape}, but {len(rows)} rows were asked for. "
                     "Return one row for each position, in the same order."
                 )
-        else:
-            table = _as_costly_table(source, name, allow_empty=True)
-            table = _deferred_part(table, source, cheap, rows, name)
-        if len(rows) or is_frame(table):
-            self.costly[option].check(table, name, owner, warn=False)
-        return table if len(rows) else None
+            return self._checked(option, table, name, owner)
+        table = _as_costly_table(source, name, allow_empty=True)
+        part = _deferred_part(table, source, cheap, rows, name)
+        if table.shape[0] or is_frame(table):
+            part = self._checked(option, part, name, owner)
+        return part if len(rows) else None
+
+    def _checked(self, option: str, table: Table, name: str, owner: str) -> Table:
+        header = self.costly[option]
+        if self.positions is not None and header.labels is not None and is_frame(table):
+            # A frame may also list the columns as the single table did.
+            rank = np.argsort(self.positions[option])
+            if column_labels(table) == tuple(header.labels[j] for j in rank) != header.labels:
+                table = take_columns(table, np.argsort(rank))
+        header.check(table, name, owner, warn=False)
+        return table
 
 
 def _deferred_part(table: Table, source: Any, cheap: Table, rows: Ints, name: str) -> Table:
@@ -137,8 +165,13 @@ def _deferred_part(table: Table, source: Any, cheap: Table, rows: Ints, name: st
             f"{name} has {n_rows} rows. It must have one for each of the {cheap.shape[0]} rows of "
             f"X, or for each of the {len(rows)} rows deferred to it."
         )
-    if n_rows and is_pandas(cheap) and is_pandas(source):
-        check_aligned(take_rows(cheap, rows), source, n_rows, name)
+    indexed = n_rows > 0 and is_pandas(cheap) and is_pandas(source)
+    if indexed and not source.index.equals(cheap.index[rows]):
+        raise ValueError(
+            f"{name} and the deferred rows of X have different indexes, so their rows may not "
+            f"match. Align them with {name}.loc[X.index[deferred]], or pass {name}.to_numpy() "
+            "to match rows by position."
+        )
     return table
 
 
@@ -148,8 +181,9 @@ def split_columns(X: Any, Z: Any, costly_features: Any) -> tuple[Layout, Table, 
     header = Header.of(table, "X")
     if costly_features is None:
         given = {} if Z is None else Z if isinstance(Z, Mapping) else {DEFAULT_OPTION: Z}
-        costly = {option: _training_costly(block, table) for option, block in given.items()}
-        headers = {option: Header.of(block, "Z") for option, block in costly.items()}
+        name = Layout.name_of
+        costly = {option: _training_costly(given[option], table, name(option)) for option in given}
+        headers = {option: Header.of(block, name(option)) for option, block in costly.items()}
         return Layout(header, header, headers), table, list(costly.values())
     if Z is not None:
         raise ValueError(
@@ -167,14 +201,16 @@ def split_columns(X: Any, Z: Any, costly_features: Any) -> tuple[Layout, Table, 
     return layout, cheap, list(costly.values())
 
 
-def _training_costly(Z: Any, X: Table) -> Table:
+def _training_costly(Z: Any, X: Table, name: str) -> Table:
     if callable(Z):
         raise TypeError(
-            "Z is a callable, but fit needs its values. Pass a table, with missing values in "
+            f"{name} is a callable, but fit needs its values. Pass a table, with missing values in "
             "the rows that were not bought."
         )
-    table = _as_costly_table(Z, "Z")
-    check_aligned(X, Z, table.shape[0], "Z")
+    if _is_unnamed_series(Z) and column_values(Z.to_frame(), 0)[1]:
+        Z = Z.rename("z0")  # as an array it would lose its categorical type
+    table = _as_costly_table(Z, name)
+    check_aligned(X, Z, table.shape[0], name)
     cheap_labels = set(column_labels(X) or ())
     # Numbers, and the names that polars gives an array's columns, are only placeholders.
     shared = [
@@ -184,7 +220,7 @@ def _training_costly(Z: Any, X: Table) -> Table:
     ]
     if shared:
         raise ValueError(
-            f"X and Z both have the columns {listing(shared)}. Drop the costly columns from X, "
-            "or rename them if they are different things."
+            f"X and {name} both have the columns {listing(shared)}. Drop the costly columns from "
+            "X, or rename them if they are different things."
         )
     return table

@@ -8,21 +8,23 @@ import numpy as np
 
 from .._typing import Ints, Table
 from .header import listing
-from .tables import column_labels
+from .tables import column_labels, is_pandas
 
 #: The name of the only option, when the caller names none.
 DEFAULT_OPTION = "costly"
 
 
 def select_options(costly_features: Any, table: Table) -> dict[str, Ints]:
-    """Return the positions of each option's columns, in the table's order."""
-    if isinstance(costly_features, Mapping):
-        options = {
-            option: _select(selector, table, f"costly_features[{option!r}]")
-            for option, selector in costly_features.items()
-        }
-    else:
-        options = {DEFAULT_OPTION: _select(costly_features, table, "costly_features")}
+    """Return the positions of each option's columns."""
+    named = isinstance(costly_features, Mapping)
+    options = {}
+    for option, selector in (
+        costly_features.items() if named else [(DEFAULT_OPTION, costly_features)]
+    ):
+        name = f"costly_features[{option!r}]" if named else "costly_features"
+        options[option] = select_columns(selector, table, name)
+        if len(options[option]) == 0:
+            raise ValueError(f"{name} matches no column of X. Select at least one, or pass None.")
     if not options:
         raise ValueError("costly_features names no option and so no column. Pass None instead.")
     if len(np.unique(np.concatenate(list(options.values())))) == table.shape[1]:
@@ -33,18 +35,23 @@ def select_options(costly_features: Any, table: Table) -> dict[str, Ints]:
     return options
 
 
-def _select(selector: Any, table: Table, name: str) -> Ints:
+def select_columns(selector: Any, table: Table, name: str) -> Ints:
+    """Return the positions of the selected columns, in the order of the selector if it has one."""
     if callable(selector):
         selector = selector(table)
     labels, width = column_labels(table), table.shape[1]
     if isinstance(selector, slice):
-        positions = np.arange(width)[_slice_by_position(selector, labels, name)]
-    else:
-        single = isinstance(selector, str) or not np.iterable(selector)
-        positions = _positions([selector] if single else list(selector), labels, width, name)
-    if len(positions) == 0:
-        raise ValueError(f"{name} matches no column of X. Select at least one, or pass None.")
-    return np.unique(positions)
+        return np.arange(width)[_slice_by_position(selector, labels, name)]
+    if is_pandas(selector) and selector.ndim == 1 and set(selector.index) == set(labels or ()):
+        selector = selector.loc[list(labels or ())] if selector.dtype.kind == "b" else selector
+    keys = [selector] if isinstance(selector, str) or not np.iterable(selector) else list(selector)
+    positions = _positions(keys, labels, width, name)
+    if len(np.unique(positions)) < len(positions):
+        raise ValueError(
+            f"{name} selects a column twice: {listing(keys)}. List each column once; a mask must "
+            "hold True and False, not 1 and 0."
+        )
+    return np.sort(positions) if isinstance(selector, set | frozenset) else positions
 
 
 def _slice_by_position(selector: slice, labels: tuple[Any, ...] | None, name: str) -> slice:
@@ -64,6 +71,9 @@ def _positions(keys: list[Any], labels: tuple[Any, ...] | None, width: int, name
         return np.flatnonzero(keys)
     if all(isinstance(key, str | tuple) for key in keys):
         return _by_name(keys, labels, name)
+    are_positions = all(isinstance(key, Integral) and -width <= int(key) < width for key in keys)
+    if not are_positions and labels and all(np.isscalar(key) and key in labels for key in keys):
+        return _by_name(keys, labels, name)  # numbers that can only be names, such as years
     if not all(isinstance(key, Integral) for key in keys):
         raise TypeError(
             f"{name} must be column names, positions, a mask, a slice or a callable, "
@@ -80,7 +90,7 @@ def _positions(keys: list[Any], labels: tuple[Any, ...] | None, width: int, name
         raise ValueError(
             f"{name} holds the positions {listing(outside)}, but X has only {width} columns."
         )
-    return np.array(keys) % width
+    return np.array(keys, dtype=np.intp) % width
 
 
 def _by_name(keys: list[Any], labels: tuple[Any, ...] | None, name: str) -> Ints:

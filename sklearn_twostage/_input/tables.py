@@ -5,8 +5,9 @@ whoever passes a frame has imported its library.
 """
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -32,20 +33,44 @@ def is_frame(data: Any) -> bool:
 
 def as_array(data: Any, name: str) -> np.ndarray:
     """Convert to an array without turning the numbers of a mixed list into text."""
-    if isinstance(data, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(data), np.nan, data.data.astype(object))
+    if isinstance(data, np.ndarray):
+        if data.dtype.names:
+            raise TypeError(f"{name} is a record array. Pass pandas.DataFrame({name}).")
+        if isinstance(data, np.ma.MaskedArray):
+            return np.where(np.ma.getmaskarray(data), np.nan, np.asarray(data.data, dtype=object))
+        return np.asarray(data)
+    if hasattr(type(data), "columns") and not is_frame(data):
+        # As an array it would lose its names, and columns in another order would go unnoticed.
+        raise TypeError(
+            f"{name} is a {type(data).__module__.partition('.')[0]} {type(data).__name__}. "
+            "Convert it to a pandas or polars DataFrame."
+        )
+    ragged = f"The rows of {name} differ in length. Pass a full table."
     try:
-        array = np.asarray(data)
+        # NumPy would pad every text to the length of the longest.
+        array = np.asarray(data, dtype=object if _starts_with_text(data) else None)
     except ValueError as error:
-        raise ValueError(f"The rows of {name} differ in length. Pass a full table.") from error
-    if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
+        raise ValueError(ragged) from error
+    if array.dtype.kind in "US":
         return np.asarray(data, dtype=object)
+    is_vector = array.dtype == object and array.ndim == 1 and isinstance(data, list | tuple)
+    if is_vector and any(isinstance(row, list | tuple) for row in data):
+        raise ValueError(ragged)
     return array
+
+
+def _starts_with_text(data: Any) -> bool:
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    first_row = data[0] if isinstance(data[0], list | tuple) else data[:1]
+    return any(isinstance(cell, str) for cell in first_row)
 
 
 def as_table(data: Any, name: str, *, allow_1d: bool = False, allow_empty: bool = False) -> Table:
     """Return a frame, a two-dimensional array or a CSR matrix, without a copy if possible."""
-    table = data if is_frame(data) or sparse.issparse(data) else as_array(data, name)
+    table: Table = data if is_frame(data) or sparse.issparse(data) else as_array(data, name)
+    if isinstance(data, list) and data and isinstance(data[0], dict):
+        raise TypeError(f"{name} is a list of dicts. Pass pandas.DataFrame({name}).")
     if len(table.shape) == 1 and allow_1d:
         table = table.to_frame() if is_frame(table) else table.reshape(table.shape[0], 1)
     if len(table.shape) == 0:
@@ -82,7 +107,7 @@ def take_columns(table: Table, positions: Ints) -> Table:
     if is_pandas(table):
         return table.iloc[:, positions]
     if is_polars(table):
-        return table.select([table.columns[j] for j in positions])
+        return table[:, positions.tolist()]
     if (np.diff(positions) == 1).all():
         return table[:, positions[0] : positions[-1] + 1]
     return table[:, positions]
@@ -97,11 +122,17 @@ def column_values(table: Table, position: int) -> tuple[np.ndarray, bool]:
             return column.to_numpy(dtype=np.float64, na_value=np.nan), False
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "mM":
             return column.to_numpy(), False
-        return np.where(column.isna(), None, column.astype(object)), declared
+        if isinstance(column.dtype, sys.modules["pandas"].DatetimeTZDtype):
+            return column.dt.tz_convert(None).to_numpy(), False
+        cells = np.array(column.astype(object), dtype=object)
+        cells[np.asarray(column.isna())] = None
+        return cells, declared
     if is_polars(table):
         pl, column = sys.modules["polars"], table.to_series(position)
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             return column.cast(pl.Float64).to_numpy(), False
+        if column.dtype in (pl.Date, pl.Datetime, pl.Duration):
+            return column.to_numpy(), False
         declared = column.dtype in (pl.Categorical, pl.Enum)
         return np.fromiter(column.to_list(), dtype=object, count=len(column)), declared
     return table[:, position], False
@@ -129,27 +160,68 @@ def _join(X: Table, Z: Table) -> Table:
     """Put Z beside X, row by row, in the richer of their two containers."""
     if is_pandas(X) or is_pandas(Z):
         pd = sys.modules["pandas"]
-        left, right = (_as_frame(pd, table, prefix) for table, prefix in ((X, "x"), (Z, "z")))
+        left, right = as_frame(pd, X, "x"), as_frame(pd, Z, "z")
         return pd.concat([left, right.set_axis(left.index)], axis=1)
     if is_polars(X) or is_polars(Z):
         pl = sys.modules["polars"]
-        left, right = _as_frame(pl, X, "x"), _as_frame(pl, Z, "z")
+        left, right = as_frame(pl, X, "x"), as_frame(pl, Z, "z")
         clashes = {name: f"z_{name}" for name in right.columns if name in left.columns}
         return left.hstack(right.rename(clashes))
+    if X.dtype.kind not in "biuf" or Z.dtype.kind not in "biuf":
+        return np.hstack([_dense(X).astype(object), _dense(Z).astype(object)])
     if sparse.issparse(X) or sparse.issparse(Z):
         return sparse.hstack([sparse.csr_matrix(X), sparse.csr_matrix(Z)], format="csr")
-    numeric = X.dtype.kind in "biuf" and Z.dtype.kind in "biuf"
-    return np.hstack([X, Z] if numeric else [X.astype(object), Z.astype(object)])
+    return np.hstack([X, Z])
 
 
-def _as_frame(library: Any, table: Table, prefix: str) -> Table:
+def _dense(table: Table) -> np.ndarray:
+    return table.toarray() if sparse.issparse(table) else table
+
+
+def as_frame(library: Any, table: Table, names: str | Sequence[Any]) -> Table:
+    """Return a frame of pandas or polars. ``names`` are for an array: labels, or their prefix."""
     if isinstance(table, library.DataFrame):
         return table
-    if is_polars(table):
+    if is_frame(table):
         return library.DataFrame(table.to_dict(as_series=False))
-    cells = table.toarray() if sparse.issparse(table) else table
+    cells = _dense(table)
+    labels = [f"{names}{j}" for j in range(cells.shape[1])] if isinstance(names, str) else names
     columns = cells.T.tolist() if cells.dtype == object else cells.T
-    return library.DataFrame({f"{prefix}{j}": column for j, column in enumerate(columns)})
+    return library.DataFrame(dict(zip(labels, columns, strict=True)))
+
+
+def _with_usable_labels(table: Table, n_cheap: int) -> Table:
+    """Rename numbered columns that clash, or stand among named ones: scikit-learn refuses both."""
+    labels = column_labels(table) or ()
+    if len(set(labels)) == len(labels) and len({isinstance(x, str) for x in labels}) < 2:
+        return table
+    prefixes = "x" * n_cheap + "z" * (len(labels) - n_cheap)
+    names = [x if isinstance(x, str) else f"{p}{x}" for p, x in zip(prefixes, labels, strict=True)]
+    return table.set_axis(names, axis=1)
+
+
+def _title(name: str, labels: Sequence[Any], position: int) -> str:
+    return f"Column {labels[position]!r} of {name}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All training rows of a block, and its place among the caller's arguments.
+
+    A stage may learn from only some rows, but must read each column as all of them show it to be.
+    ``kinds`` remembers that reading.
+    """
+
+    name: str
+    table: Table
+    positions: Ints | None = None
+    kinds: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def title(self) -> Callable[[int], str]:
+        """Name a column by its position in the block. The function holds on to no rows."""
+        numbers = range(self.table.shape[1]) if self.positions is None else self.positions.tolist()
+        return partial(_title, self.name, column_labels(self.table) or numbers)
 
 
 @dataclass(frozen=True)
@@ -157,17 +229,20 @@ class StageInputs:
     """The raw columns that one stage sees: X alone, or X and one option's Z.
 
     The blocks stay apart, so each keeps its own container and nothing is copied.
-    ``order`` puts their columns back as they stood in the caller's table.
+    ``order`` puts their columns back as they stood in the caller's table. ``as_in_fit`` gives
+    Z the container and the labels that it had in fit. Training rows know their ``origins``.
     """
 
     blocks: Sequence[Table]
     order: Ints | None = None
+    as_in_fit: Callable[[Table], Table] | None = None
+    origins: Sequence[Origin] | None = None
 
     def __len__(self) -> int:
         return self.blocks[0].shape[0]
 
     def take(self, rows: Ints | slice) -> "StageInputs":
-        return StageInputs([take_rows(block, rows) for block in self.blocks], self.order)
+        return replace(self, blocks=[take_rows(block, rows) for block in self.blocks])
 
     def where(self, mask: Bools) -> "StageInputs":
         return self if mask.all() else self.take(np.flatnonzero(mask))
@@ -176,5 +251,8 @@ class StageInputs:
         """Return one table, for a transformer or classifier of the user's."""
         if len(self.blocks) == 1:
             return self.blocks[0]
-        table = _join(*self.blocks)
-        return table if self.order is None else take_columns(table, self.order)
+        X, Z = self.blocks
+        table = _join(X, Z if self.as_in_fit is None else self.as_in_fit(Z))
+        if self.order is None:
+            return _with_usable_labels(table, X.shape[1])
+        return take_columns(table, self.order)

@@ -1,13 +1,13 @@
 """Checked training rows, in the one form that every two-stage estimator learns from."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._typing import Bools, Cost, Floats, Ints, Table
-from .checks import check_aligned, encode_labels, read_labels, read_weights
+from .cells import is_missing
+from .checks import check_aligned, check_indexes, encode_labels, read_labels, read_weights
 from .costs import (
     error_unit,
     in_error_units,
@@ -18,6 +18,7 @@ from .costs import (
 )
 from .layout import Layout, split_columns
 from .tables import StageInputs, as_array, has_any_value, take_rows
+from .warn import warn_caller
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class TrainingData:
         return self.inputs[0].blocks[0]
 
     @property
+    def trained(self) -> Bools:
+        """For each option, whether any row bought it."""
+        return np.asarray(self.bought[:, 1:].any(axis=0))
+
+    @property
     def regret(self) -> Floats:
         """The cost matrix in units of the worst error; the 0-1 matrix without one."""
         return regret_matrix(self.cost_matrix, len(self.classes))
@@ -94,6 +100,7 @@ def read_training_data(
     """Check the arguments of ``fit``, and drop the rows of weight zero."""
     layout, cheap, costly = split_columns(X, Z, costly_features)
     labels, weight = read_labels(y, cheap), read_weights(sample_weight, cheap)
+    check_indexes(len(labels), Z=Z, y=y, sample_weight=sample_weight, groups=groups)
     if groups is not None:
         groups = _read_groups(groups, cheap)
     kept = weight > 0
@@ -103,14 +110,10 @@ def read_training_data(
         labels, weight = labels[rows], weight[rows]
         groups = None if groups is None else groups[rows]
     classes, codes = encode_labels(labels)
-    inputs = [StageInputs([cheap])] + [
-        layout.stage_inputs(option, cheap, table)
-        for option, table in zip(layout.options, costly, strict=True)
-    ]
     bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(has_any_value, costly)])
     data = TrainingData(
         layout=layout,
-        inputs=inputs,
+        inputs=layout.training_inputs(cheap, costly),
         bought=bought,
         classes=classes,
         y=codes,
@@ -120,7 +123,7 @@ def read_training_data(
         groups=groups,
         kept=kept,
     ).at_cost(c)
-    _warn_about_absent_options(layout, bought)
+    _warn_about_absent_options(layout, data.trained)
     return data
 
 
@@ -130,10 +133,11 @@ def _as_counts(weight: Floats) -> Floats:
     Whole multiples of the smallest weight count repeated rows. Any other weights only say how
     much rows matter, and don't add up to more data than there are rows.
     """
-    if weight.max() < 1e9 * weight.min():
+    if weight.max() / 1e9 < weight.min():
         multiples = weight / weight.min()
         if np.allclose(multiples, counts := multiples.round(), rtol=1e-12, atol=0):
             return counts
+    weight = weight / weight.max()
     return weight / weight.mean()
 
 
@@ -142,22 +146,27 @@ def _read_groups(groups: Any, X: Table) -> np.ndarray:
     if array.ndim != 1:
         raise ValueError(f"groups must be one-dimensional, got shape {array.shape}.")
     check_aligned(X, groups, len(array), "groups")
+    unknown = array != array if array.dtype != object else [_is_null(group) for group in array]
+    if np.any(unknown):
+        raise ValueError("groups has missing values. Give each of those rows a group of its own.")
+    if array.dtype == object and len({isinstance(group, str) for group in array}) > 1:
+        raise TypeError("groups mixes text with other values. Convert all of them to one type.")
     return array
 
 
-def _warn_about_absent_options(layout: Layout, bought: Bools) -> None:
+def _is_null(cell: Any) -> bool:
+    return not isinstance(cell, str) and is_missing(cell)
+
+
+def _warn_about_absent_options(layout: Layout, trained: Bools) -> None:
     if not layout.options:
-        warnings.warn(
+        warn_caller(
             "No costly features were given, so only the first stage is trained and no row is "
-            "deferred. Pass Z to fit, or set costly_features.",
-            UserWarning,
-            stacklevel=2,
+            "deferred. Pass Z to fit, or set costly_features."
         )
-    for option, seen in zip(layout.options, bought[:, 1:].any(axis=0), strict=True):
+    for option, seen in zip(layout.options, trained, strict=True):
         if not seen:
-            warnings.warn(
+            warn_caller(
                 f"The costly columns {layout.name_of(option)} are missing in every row, so no "
-                "row is deferred to them. Train on rows for which they were bought.",
-                UserWarning,
-                stacklevel=2,
+                "row is deferred to them. Train on rows for which they were bought."
             )

@@ -1,6 +1,5 @@
 """Turn any quantizer into the probabilities of its cells."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from .._input.cells import as_category, as_number, is_missing
 from .._input.tables import as_array, as_table, column_values
+from .._input.warn import warn_caller
 from .._typing import Floats, Ints, Matrix, Table
 from .atoms import Labels
 from .classifier import QuantizedClassifier
@@ -66,11 +66,9 @@ def _warn_if_unweighted(quantizer: Any) -> None:
         quantizer = quantizer.steps[-1][1]
     learns = hasattr(quantizer, "fit") and not isinstance(quantizer, FrozenEstimator)
     if learns and not _weight_parameters(quantizer):
-        warnings.warn(
+        warn_caller(
             f"The quantizer {type(quantizer).__name__} takes no sample_weight, so the weights "
-            "count in the masses of its cells, but not in where the cells lie.",
-            UserWarning,
-            stacklevel=5,
+            "count in the masses of its cells, but not in where the cells lie."
         )
 
 

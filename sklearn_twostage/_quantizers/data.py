@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._input.checks import encode_labels, read_labels, read_weights
+from .._input.checks import check_indexes, encode_labels, read_labels, read_weights
 from .._input.columns import ColumnReader
 from .._input.header import Header
-from .._input.selection import _select as select_columns
+from .._input.selection import select_columns
 from .._input.tables import as_table, take_rows
 from .._typing import Floats, Ints, Table
 from .atoms import Binning, Labels
@@ -23,6 +23,7 @@ def read_weighted_rows(
 ) -> tuple[Table, np.ndarray, Floats]:
     """Check the labels and weights of a table's rows, and drop the rows of weight zero."""
     labels, weight = read_labels(y, table), read_weights(sample_weight, table)
+    check_indexes(len(labels), y=y, sample_weight=sample_weight)
     if weight.all():
         return table, labels, weight
     rows = np.flatnonzero(weight)
@@ -32,7 +33,7 @@ def read_weighted_rows(
 def read_rows(table: Table, y: Any, sample_weight: Any) -> tuple[Table, Labels]:
     """Return the training rows of positive weight, and their encoded labels."""
     table, labels, weight = read_weighted_rows(table, y, sample_weight)
-    classes, codes = _encode(labels)
+    classes, codes = encode_labels(labels)
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(classes)} classes, and at most {MAX_CLASSES} are supported. If it is a "
@@ -41,26 +42,17 @@ def read_rows(table: Table, y: Any, sample_weight: Any) -> tuple[Table, Labels]:
     return table, Labels(classes, codes, weight)
 
 
-def _encode(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
-    """Like `encode_labels`, but count small integers: a sort would take a third of a long fit."""
-    if labels.dtype.kind not in "biu" or not 0 <= labels.min() <= labels.max() < MAX_CLASSES:
-        return encode_labels(labels)
-    numbers = labels.astype(np.intp, copy=False)
-    present = np.bincount(numbers) > 0
-    classes, _ = encode_labels(np.flatnonzero(present).astype(labels.dtype))
-    return classes, (np.cumsum(present) - 1)[numbers]
-
-
 class Features:
     """Read tables like the one of ``fit``, a column of numbers or category codes at a time."""
 
     def __init__(self, table: Table, categorical_features: Any) -> None:
         self.header = Header.of(table, "X")
-        self.reader = ColumnReader("X").fit(table)
-        self.categorical = self.reader.categorical.copy()
+        chosen = []
         if categorical_features is not None:
-            chosen = select_columns(categorical_features, table, "categorical_features")
-            self.categorical[chosen] = True
+            chosen = select_columns(categorical_features, table, "categorical_features").tolist()
+        self.reader = ColumnReader(categories=chosen).fit(table)
+        self.categorical = self.reader.categorical.copy()
+        self.categorical[chosen] = True
 
     def check(self, X: Any, owner: Any) -> Table:
         table = as_table(X, "X")
@@ -89,7 +81,7 @@ class Features:
     def describe(self, position: int, binning: Binning) -> list[str]:
         """Return the interval or the categories of each bin of a column, as text."""
         column, points = self.reader.columns[position], binning.atoms.points
-        if column.kind == "category":
+        if column.categorical:
             names = np.array(list(column.codes), dtype=object)[points.astype(np.intp)]
         elif column.kind == "date":
             names = np.datetime_as_string(np.round(points).astype("datetime64[s]"), unit="auto")

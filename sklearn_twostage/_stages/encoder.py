@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from .._input.columns import ColumnReader
-from .._input.tables import StageInputs
+from .._input.tables import Origin, StageInputs
 from .._typing import Floats, Matrix, Table
 
 #: One-hot columns for each categorical column. Rarer categories share the all-zero code.
@@ -15,6 +15,8 @@ MAX_CATEGORIES = 100
 _MAX_DENSE_COLUMNS, _MAX_DENSE_CELLS = 500, 10**8
 #: Standard scores are clipped here, so that no kernel overflows on a wild value.
 _MAX_SCORE = 1e6
+#: A column that varies by no more than this, relative to its size, holds only rounding error.
+_ROUNDING = 8 * np.finfo(np.float64).eps
 
 
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
@@ -30,22 +32,30 @@ class _DenseBlock:
         self.reader = reader
         cells = cells.toarray() if sparse.issparse(cells) else cells
         lowest, highest = np.fmin.reduce(cells), np.fmax.reduce(cells)
-        self.numeric = np.flatnonzero(~reader.categorical & (lowest < highest))
+        # Working in units of a power of two near each column's magnitude is exact, and keeps
+        # sums of squares from overflowing or vanishing.
+        magnitude = np.nan_to_num(np.fmax(np.abs(lowest), np.abs(highest)))
+        unit = np.ldexp(1.0, np.frexp(magnitude)[1] - 1)
         mass, total, spread = np.zeros((3, cells.shape[1]))
         has_gaps = np.zeros(cells.shape[1], dtype=bool)
         for rows in row_blocks(*cells.shape):
-            gaps = np.isnan(cells[rows])
+            gaps, values = np.isnan(cells[rows]), cells[rows] / unit
             has_gaps |= gaps.any(axis=0)
+            values[gaps] = 0
             mass += weight[rows] @ ~gaps
-            total += weight[rows] @ np.where(gaps, 0, cells[rows])
+            total += weight[rows] @ values
         mean = total / np.where(mass > 0, mass, 1)
         for rows in row_blocks(*cells.shape):
-            squares = (cells[rows] - mean) ** 2
-            spread += weight[rows] @ (np.nan_to_num(squares) if has_gaps.any() else squares)
-        self.origin = (mean if centre else lowest)[self.numeric]
+            values = cells[rows] / unit
+            values -= mean
+            values *= values
+            spread += weight[rows] @ (np.nan_to_num(values) if has_gaps.any() else values)
+        varies = (highest / unit - lowest / unit > _ROUNDING) & (spread > 0)
+        self.numeric = np.flatnonzero(~reader.categorical & varies)
+        self.origin = (mean * unit if centre else lowest)[self.numeric]
         self.floor = -_MAX_SCORE if centre else 0.0
-        self.scale = np.sqrt(spread[self.numeric] / mass[self.numeric])
-        self.fill = (mean[self.numeric] - self.origin) / self.scale
+        self.scale = np.sqrt(spread[self.numeric] / mass[self.numeric]) * unit[self.numeric]
+        self.fill = ((mean * unit)[self.numeric] - self.origin) / self.scale
         self.flagged = np.flatnonzero(has_gaps & (mass > 0))
         sizes = [len(column.codes) for column in reader.columns]
         self.hot_column = np.repeat(np.arange(len(sizes)), sizes)
@@ -55,8 +65,9 @@ class _DenseBlock:
         cells = self.reader.transform(table)
         cells = cells.toarray() if sparse.issparse(cells) else cells
         scores = cells[:, self.numeric]
-        scores -= self.origin
-        scores /= self.scale
+        with np.errstate(over="ignore"):
+            scores -= self.origin
+            scores /= self.scale
         np.copyto(scores, self.fill, where=np.isnan(scores))
         np.maximum(np.minimum(scores, _MAX_SCORE, out=scores), self.floor, out=scores)
         if not len(self.flagged) and not len(self.hot_code):
@@ -76,7 +87,9 @@ class _SparseBlock:
 
     def transform(self, table: Table) -> Matrix:
         cells = sparse.csr_matrix(self.reader.transform(table), copy=True)
-        cells.data = np.nan_to_num(cells.data) * self.factor[cells.indices]
+        with np.errstate(over="ignore"):
+            scores = np.nan_to_num(cells.data) * self.factor[cells.indices]
+        cells.data = np.clip(scores, -_MAX_SCORE, _MAX_SCORE, out=scores)
         return cells
 
 
@@ -102,9 +115,10 @@ class Encoder:
 
     def fit(self, inputs: StageInputs, weight: Floats) -> "Encoder":
         self.blocks: list[_DenseBlock | _SparseBlock] = []
-        for name, table in zip("XZ", inputs.blocks, strict=False):
-            reader = ColumnReader(name, max_categories=MAX_CATEGORIES, lenient=self.lenient)
-            cells = reader.fit(table, weight).transform(table)
+        origins = inputs.origins or list(map(Origin, "XZ", inputs.blocks))
+        for origin, table in zip(origins, inputs.blocks, strict=True):
+            reader = ColumnReader(max_categories=MAX_CATEGORIES, lenient=self.lenient)
+            cells = reader.fit(table, weight, origin).transform(table)
             if stays_sparse(table, self.keep_sparse):
                 self.blocks.append(_SparseBlock(reader, cells))
             else:
