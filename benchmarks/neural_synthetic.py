@@ -1,6 +1,6 @@
 """Population excess risk of the neural classifier on the paper's synthetic task.
 
-    python benchmarks/neural_synthetic.py [--methods hinge cross_entropy rbf] [--seeds 5]
+    python benchmarks/neural_synthetic.py [--methods hinge cross_entropy] [--seeds 5]
 
 Five classes and 10,000 rows. The seed draws the rows and seeds the fit.
 """
@@ -11,23 +11,16 @@ from functools import partial
 
 import numpy as np
 
-import sklearn_twostage
 from sklearn_twostage import neural
 from sklearn_twostage.oracles import SlantedSigmoidTask
 
 COSTS = [0.03, 0.05, 0.07]
 
 
-def make_model(method, c, seed):
-    if method == "rbf":
-        return sklearn_twostage.TwoStageClassifier(c, kernel="rbf", random_state=seed)
-    return neural.TwoStageMLPClassifier(c, loss=method, random_state=seed)
-
-
 def measure(task, method, c, seed):
     data = task.sample(10_000, random_state=seed)
     start = time.process_time()
-    model = make_model(method, c, seed).fit(*data)
+    model = neural.TwoStageMLPClassifier(c, loss=method, random_state=seed).fit(*data)
     seconds = time.process_time() - start
     report = task.evaluate(model, c)
     return report.excess, report.routing_excess, report.deferral_rate, seconds
@@ -35,7 +28,7 @@ def measure(task, method, c, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    methods = ["hinge", "cross_entropy", "rbf"]
+    methods = ["hinge", "cross_entropy"]
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()

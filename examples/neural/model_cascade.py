@@ -27,6 +27,7 @@ import sys
 import time
 import unicodedata
 import warnings
+import zlib
 from collections import Counter
 from decimal import Decimal
 from functools import partial
@@ -45,6 +46,7 @@ from sklearn_twostage import neural
 # The header is the first row that names both columns, which also settles the delimiter.
 
 MISSING_LABELS = {"", "na", "n/a", "#n/a", "nan", "null"}
+MISSING_LABELS |= {"#div/0!", "#name?", "#num!", "#ref!", "#value!"}  # a spreadsheet's errors
 
 
 def decode(path, encoding):
@@ -276,7 +278,7 @@ def main(argv=None):
         parser.error(f"--figure: there is no folder {args.figure.parent}.")
     try:
         texts, labels = read_texts(args.csv, args.text_column, args.label_column, args.encoding)
-    except (OSError, EOFError, LookupError, ValueError) as error:
+    except (OSError, EOFError, LookupError, ValueError, zlib.error) as error:
         parser.exit(2, f"Cannot read {args.csv}: {error}\n")
     print(f"{len(texts)} texts of {sum(map(len, texts))} characters in all")
     print("Classes:", dict(sorted(Counter(labels.tolist()).items())))

@@ -1,7 +1,6 @@
 """Keep the share of deferred rows within a budget."""
 
 import copy
-import warnings
 from typing import Any, overload
 
 import numpy as np
@@ -16,6 +15,7 @@ from .._base import TwoStageWrapper
 from .._input.call_forms import accepts_x_z_y
 from .._input.checks import check_number, read_weights
 from .._input.tables import is_pandas
+from .._input.warn import warn_caller
 from .._predictor import TwoStagePredictor
 from .._state import atomic_fit
 from .._typing import Floats, Ints, Seed, Table
@@ -238,23 +238,19 @@ class BudgetedDeferral(MetaEstimatorMixin, TwoStageWrapper):
         if self.budget == 0 or self._cutoff_.priority < 0:
             return
         if allowance < 0:
-            warnings.warn(
+            warn_caller(
                 f"{len(claims.weight)} calibration row(s) are too few to keep a budget of "
                 f"{self.budget:g}, so no row is deferred. It takes at least "
-                f"{rows_needed(self.budget, self.confidence)}.",
-                UserWarning,
-                stacklevel=2,
+                f"{rows_needed(self.budget, self.confidence)}."
             )
             return
         used = claims.passing(self._cutoff_)
         # Less than one row's weight is left over, unless identical rows stand at the cut-off.
         if allowance - used > max(allowance / 5, 10 * claims.weight.max()):
-            warnings.warn(
+            warn_caller(
                 f"Only {used / allowance:.0%} of the budget can be used, because the next rows in "
                 "line have identical cheap columns, and so share one decision. Add a cheap "
-                "column that tells them apart, such as a random number.",
-                UserWarning,
-                stacklevel=2,
+                "column that tells them apart, such as a random number."
             )
 
     def _screen(self, cheap: Table) -> tuple[Floats, Floats]:

@@ -144,8 +144,9 @@ class CostCurveDisplay:
     ) -> "CostCurveDisplay":
         """Draw the risk of a fitted model on held-out rows, over a range of prices.
 
-        A model that has ``with_cost`` is repriced, and so buys less as the price rises. Any
-        other keeps its purchases and gives a straight line; :meth:`from_path` suits it better.
+        A model that has ``with_cost``, or a search that chose one, is repriced, and so buys less
+        as the price rises. Any other keeps its purchases and gives a straight line;
+        :meth:`from_path` suits it better.
 
         Parameters
         ----------
@@ -189,13 +190,14 @@ class CostCurveDisplay:
             highest = np.nanmax([3 * (never - always), 2 * marked, unit / 100])
             prices = np.linspace(0, min(highest, np.fmax(unit, marked)), _N_PRICES)
         grid = _read_prices(prices)
+        chosen = getattr(model, "best_estimator_", model)  # of a TwoStageClassifierCV
 
         def risk_at(price: float) -> float:
             cost, route = own | {option: price}, outcomes.route
-            if hasattr(model, "with_cost"):
+            if hasattr(chosen, "with_cost"):
                 # No purchase pays at the cost of the worst error, where with_cost would warn.
                 repriced = cost | {option: min(price, unit * (1 - 1e-9))}
-                route = model.with_cost(repriced).route(outcomes.table)
+                route = chosen.with_cost(repriced).route(outcomes.table)
             return outcomes.risk(route, cost)
 
         inside = grid[0] <= marked <= grid[-1]

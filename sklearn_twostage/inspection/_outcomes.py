@@ -1,6 +1,5 @@
 """What every stage of a fitted model would do on labelled rows."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from .._input.checks import label_codes, read_labels, read_weights
 from .._input.costs import read_costs, regret_matrix
 from .._input.header import listing
 from .._input.tables import as_table, has_any_value, is_pandas, take_columns
+from .._input.warn import warn_caller
 from .._predictor import MissingCostlyFeaturesError
 from .._typing import Bools, Cost, Floats, Ints, Table
 from .._unwrap import cheap_columns, own_price, unwrap
@@ -118,10 +118,8 @@ def _costly_stage_proba(model: Any, table: Table, Z: Any, stage: int) -> Floats:
         proba = model.stage_proba(table, Z, option=stage)
     except MissingCostlyFeaturesError:
         raise ValueError(f"{problem} {remedy}") from None
-    warnings.warn(
+    warn_caller(
         f"{problem} They count as purchases that never came: charged, and answered by the first "
-        "stage.",
-        UserWarning,
-        stacklevel=2,
+        "stage."
     )
     return proba

@@ -50,7 +50,8 @@ def predict_on_demand(
     buy : callable or dict
         Called once with the positions of the deferred rows, if there are any. It returns
         their raw costly columns, one row a position: a frame with these columns, or an array
-        with them in the table's order. With several options, a dict of functions by name.
+        with them in the order of ``costly_features``, by default the model's. With several
+        options, a dict of functions by name.
     costly_features : column selector or dict, default=None
         The costly columns of the raw table, in any form that ``TwoStageClassifier`` takes.
         Needed only if the pipeline's steps rename or combine them.

@@ -14,7 +14,7 @@ def get_axes(ax: Any, owner: object) -> Any:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError(
-            f"{type(owner).__name__} needs matplotlib: pip install 'sklearn-twostage[plot]'."
+            f"{type(owner).__name__} needs matplotlib. Install it with `pip install matplotlib`."
         ) from error
     return plt.subplots(layout="constrained")[1]
 

@@ -75,7 +75,7 @@ def _with_fitted_columns(unwrapped: Unwrapped, table: Table) -> Table:
 
 
 def _trace_back(unwrapped: Unwrapped, table: Table) -> dict[str, Ints]:
-    """Find the raw columns whose names the model's costly columns still carry."""
+    """Find the raw columns whose names the model's costly columns still carry, in its order."""
     if not unwrapped.steps:
         return unwrapped.model.costly_features_
     default = [f"x{j}" for j in range(table.shape[1])]
@@ -93,7 +93,7 @@ def _trace_back(unwrapped: Unwrapped, table: Table) -> dict[str, Ints]:
                 "The pipeline's steps rename or combine columns, so it is unclear which columns "
                 "of the raw table are costly. Name them with costly_features."
             )
-        positions[option] = np.unique(found)
+        positions[option] = np.array(list(dict.fromkeys(found)))
     return positions
 
 

@@ -1,9 +1,12 @@
 """Ask for the routing decision through pipelines and searches."""
 
+from contextlib import suppress
 from typing import Any
 
+from .._input.tables import is_frame
 from .._typing import Bools, Table
 from .._unwrap import unwrap
+from ._raw_table import locate_costly
 
 
 def defer(estimator: Any, X: Table) -> Bools:
@@ -17,7 +20,8 @@ def defer(estimator: Any, X: Table) -> Bools:
         A fitted two-stage model, or any nesting of pipelines, fitted searches and frozen
         estimators that ends in one.
     X : {array-like, sparse matrix, dataframe} of shape (n_samples, n_features)
-        The rows, as ``estimator.predict`` takes them. Costly cells may be missing.
+        The rows, as ``estimator.predict`` takes them. Costly cells may be missing, and a
+        frame may lack the costly columns, unless the pipeline's steps rename or combine them.
 
     Returns
     -------
@@ -42,4 +46,7 @@ def defer(estimator: Any, X: Table) -> Bools:
     array([False,  True])
     """
     unwrapped = unwrap(estimator)
+    if unwrapped.steps and is_frame(X) and getattr(unwrapped.model, "costly_features_", None):
+        with suppress(ValueError):  # the steps then say which columns they miss
+            X = locate_costly(unwrapped, X, None)[0]
     return unwrapped.model.defer(unwrapped.transform(X))

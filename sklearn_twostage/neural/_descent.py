@@ -94,7 +94,9 @@ class Descent:
             {"params": matrices},
             {"params": vectors, "weight_decay": 0.0},
         ]
-        return torch.optim.AdamW(groups, lr=rate, weight_decay=self.weight_decay, foreach=True)
+        # Updating small tensors one by one takes a third of a step's time.
+        fused = matrices[0].device.type in ("cpu", "cuda") and torch.__version__ >= "2.4"
+        return torch.optim.AdamW(groups, lr=rate, weight_decay=self.weight_decay, fused=fused)
 
     def _batches(self, n_rows: int) -> list[Ints]:
         size = self.batch_size

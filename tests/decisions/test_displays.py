@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from sklearn_twostage import TwoStageClassifierCV
 from sklearn_twostage.inspection import (
     CostCurveDisplay,
     DeferralCurveDisplay,
@@ -87,6 +88,14 @@ def test_cost_curve_reprices_the_model(ax):
     beyond = CostCurveDisplay.from_estimator(model, TABLE, Y, prices=[2, 1], ax=ax)
     assert beyond.risk.tolist() == [beyond.never_buy] * 2
     assert beyond.operating_point is None
+
+
+def test_cost_curve_reprices_the_choice_of_a_search(ax):
+    settings = {"costly_features": COSTLY, "kernel": "linear", "router": "gain", "cv": 2}
+    search = TwoStageClassifierCV([0.01], price=0.01, random_state=0, **settings).fit(TABLE, Y)
+    display = CostCurveDisplay.from_estimator(search, TABLE, Y, prices=[0.01, 0.9], ax=ax)
+    assert search.defer(TABLE).any()
+    assert display.risk == pytest.approx([1 - search.score(TABLE, Y), display.never_buy])
 
 
 def test_cost_curve_of_fixed_purchases_varies_one_option(ax):

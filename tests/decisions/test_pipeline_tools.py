@@ -57,6 +57,12 @@ def test_defer_through_every_nesting():
     sampled = Pipeline([("sampler", Sampler()), *plain.steps])
     for estimator in (plain, search, FrozenEstimator(search), sampled):
         np.testing.assert_array_equal(defer(estimator, UNBOUGHT), expected)
+        np.testing.assert_array_equal(defer(estimator, TABLE[CHEAP]), expected)
+
+
+def test_defer_never_makes_up_a_cheap_column():
+    with pytest.raises(ValueError, match="pulse"):
+        defer(fitted(StandardScaler()), TABLE.drop(columns="pulse"))
 
 
 def test_defer_refuses_what_holds_no_fitted_model():
@@ -117,9 +123,20 @@ def test_bought_columns_keep_their_type(convert, kind):
 def test_columns_are_traced_through_a_column_transformer():
     mover = make_column_transformer((StandardScaler(), ["scan", "blood"]), remainder="passthrough")
     pipeline = fitted(mover, costly_features=[0, 1])
-    predicted = predict_on_demand(pipeline, UNBOUGHT, Lab(TABLE[COSTLY].to_numpy()))
+    predicted = predict_on_demand(pipeline, UNBOUGHT, Lab(TABLE[["scan", "blood"]].to_numpy()))
     np.testing.assert_array_equal(predicted, pipeline.predict(TABLE))
     check_pipeline(pipeline, TABLE[TABLE.columns[::-1]])
+
+
+@pytest.mark.parametrize("steps", [[], [StandardScaler()]])
+@pytest.mark.parametrize("named", [None, COSTLY])
+def test_an_array_is_read_in_the_order_of_costly_features(steps, named):
+    pipeline = fitted(*steps, costly_features=[3, 2])
+    lab = Lab(TABLE[named or COSTLY[::-1]].to_numpy())
+    proba = predict_on_demand(
+        pipeline, UNBOUGHT, lab, costly_features=named, method="predict_proba"
+    )
+    np.testing.assert_allclose(proba, pipeline.predict_proba(TABLE))
 
 
 def test_columns_are_traced_through_a_function_that_keeps_their_names():

@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch")
 
 def make(c=0.1, **params):
     quick = {"hidden_layer_sizes": 16, "max_iter": 8, "learning_rate_init": 0.03, "random_state": 0}
-    return neural.TwoStageMLPClassifier(c, **quick | params)
+    return neural.TwoStageMLPClassifier(c, **quick | {"batch_size": 128} | params)
 
 
 def half_hidden(n=800, seed=0):
@@ -36,7 +36,7 @@ def model():
 
 @pytest.mark.filterwarnings("ignore:No costly features")
 def test_estimator_checks():
-    estimator = make(max_iter=4, learning_rate_init=0.05)
+    estimator = make(max_iter=4, learning_rate_init=0.05, batch_size="auto")
     check_estimator(estimator, on_skip=None)
 
 
@@ -53,7 +53,7 @@ def test_buys_where_z_decides(model):
 
 def test_is_close_to_the_bayes_risk():
     task = SlantedSigmoidTask(n_classes=2)
-    fitted = make(0.03).fit(*task.sample(6000, random_state=0))
+    fitted = make(0.03, batch_size="auto").fit(*task.sample(6000, random_state=0))
     assert task.risk(fitted, 0.03, n_points=4096) - task.bayes_risk(0.03) < 0.008
 
 
@@ -77,8 +77,11 @@ def test_joint_training_is_kept_when_it_lowers_the_risk(loss):
 
 
 def test_noise_is_not_bought():
-    noise = np.random.default_rng(2).normal(size=(len(X), 20))
-    assert make(0.05).fit(X, noise, y).defer(X_NEW).mean() < 0.05
+    # It takes some hundred held-out rows to tell a gain of 0.05 from none.
+    cheap, _, labels = half_hidden(4000)
+    noise = np.random.default_rng(2).normal(size=(len(cheap), 20))
+    fitted = make(0.05, validation_fraction=0.8).fit(cheap, noise, labels)
+    assert fitted.defer(X_NEW).mean() < 0.05
 
 
 def test_hinge_scores(model):

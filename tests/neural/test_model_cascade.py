@@ -59,6 +59,8 @@ def test_forms_of_one_file(tmp_path, content):
         (CLEAN + "Good, short,2\n", [], "line 6 has 3 cell(s)"),
         (CLEAN + '"Good,2\nBad,1\n', [], "line 6 has a stray quote"),
         (CLEAN + "Good,n/a\n", [], "line 6 has no label"),
+        (CLEAN + "Good,#REF!\nBad,#REF!\n", [], "line 6 has no label"),
+        (gzip.compress(b"", mtime=0)[:10] + b"\xff" * 20, [], "while decompressing"),
         (CLEAN + "Good,7\n", [], "such as '7', occur only once"),
         (CLEAN + "Good,up\nFine,UP\n", [], "line 7 spells the label 'up' as 'UP'"),
         ("text,text,target\n", [], "names 'text' twice"),
