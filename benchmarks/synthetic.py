@@ -4,87 +4,87 @@ Prints one table row for each method: the mean and the standard deviation over t
 cost. For example::
 
     python benchmarks/synthetic.py --rows 10000
-    python benchmarks/synthetic.py --rows 100000 --methods hinge_c defaults
+    python benchmarks/synthetic.py --rows 100000 --methods defaults hinge_c --seeds 0 1
 """
 
 import argparse
-import warnings
 from functools import cached_property, partial
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_twostage import TwoStageClassifier, cost_path
+from sklearn_twostage import OptimalQuantizer, TwoStageClassifier, cost_path
 from sklearn_twostage.baselines import ConfidenceCascade, CrossEntropyTwoStage, LearningToDefer
 from sklearn_twostage.oracles import SlantedSigmoidTask
 
 TASK = SlantedSigmoidTask(n_classes=5)
 COSTS = (0.03, 0.05, 0.07)
-SEARCH_ROWS = 10_000
+N_POINTS = 2**14
+#: The inverse L2 strength of every logistic model.
+C = 100
 
 
-def network(seed):
-    mlp = MLPClassifier(
-        (16, 16), activation="tanh", solver="lbfgs", alpha=1e-2, max_iter=300, random_state=seed
-    )
-    return make_pipeline(StandardScaler(), mlp)
+def columns_and_bins():
+    return make_union("passthrough", OptimalQuantizer(encode="onehot-dense"))
+
+
+def binned_logistic():
+    logistic = LogisticRegression(C=C, solver="newton-cholesky")
+    return make_pipeline(StandardScaler(), columns_and_bins(), logistic)
 
 
 class Trial:
-    """One training sample, as a table [X, Z], and what several methods share on it."""
+    """One training sample, as a table [X, Z]. Each method returns a model for each cost."""
 
     def __init__(self, n_rows, seed):
         X, Z, self.y = TASK.sample(n_rows, random_state=seed)
-        self.table, self.seed = np.hstack([X, Z]), seed
-        self.common = {"costly_features": [1], "random_state": seed}
+        self.table = np.hstack([X, Z])
+        self.common = {"costly_features": [-1], "random_state": seed}
         self.n_train = n_rows * 4 // 5
 
     @cached_property
-    def gamma(self):
-        """The kernel width that cross-validation picks for hinge_c."""
-        model = TwoStageClassifier(kernel="rbf", router="surrogate", **self.common)
-        search = GridSearchCV(model, {"gamma": [0.1, 1, 10, 100]}, cv=2, refit=False)
-        return search.fit(self.table[:SEARCH_ROWS], self.y[:SEARCH_ROWS]).best_params_["gamma"]
-
-    @cached_property
-    def networks(self):
+    def stages(self):
         """Both stages, trained on four fifths of the rows."""
         table, y = self.table[: self.n_train], self.y[: self.n_train]
-        return [FrozenEstimator(network(self.seed).fit(part, y)) for part in (table[:, :1], table)]
+        return [FrozenEstimator(binned_logistic().fit(part, y)) for part in (table[:, :1], table)]
 
-    def hinge_c(self, **params):
-        model = TwoStageClassifier(kernel="rbf", gamma=self.gamma, router="surrogate", **params)
-        return cost_path(model.set_params(**self.common), self.table, self.y, cs=COSTS)
-
-    def defaults(self):
-        return cost_path(TwoStageClassifier(**self.common), self.table, self.y, cs=COSTS)
+    def two_stage(self, **params):
+        # A path of three costs gives the same models as three separate fits.
+        model = TwoStageClassifier(**params, **self.common)
+        return cost_path(model, self.table, self.y, cs=COSTS)
 
     def cascade(self, rule):
-        stages = dict(zip(("first_stage", "second_stage"), self.networks, strict=True))
+        stages = dict(zip(("first_stage", "second_stage"), self.stages, strict=True))
         held_out = self.table[self.n_train :], self.y[self.n_train :]
         return [
             ConfidenceCascade(c, rule=rule, **stages, **self.common).fit(*held_out) for c in COSTS
         ]
 
-    def kernel_baseline(self, cls, **params):
-        kernel = {"kernel": "rbf", "gamma": 10, "n_components": 150, "alpha": 0.01 / len(self.y)}
-        return [cls(c, **kernel, **params, **self.common).fit(self.table, self.y) for c in COSTS]
+    def on_bins(self, baseline, **params):
+        """Fit a baseline that learns its own scores, from x, the bins of x, and z."""
+        expand = make_column_transformer((columns_and_bins(), [0]), remainder="passthrough")
+        params.update(self.common, alpha=1 / (C * len(self.y)))
+        return [
+            make_pipeline(expand, baseline(c, **params)).fit(self.table, self.y) for c in COSTS
+        ]
 
 
 METHODS = {
-    "hinge_c": Trial.hinge_c,
-    "separate": partial(Trial.hinge_c, max_rounds=0),
-    "defaults": Trial.defaults,
+    "binned": partial(
+        Trial.two_stage, first_stage=binned_logistic(), second_stage=binned_logistic()
+    ),
+    "defaults": Trial.two_stage,
+    "hinge_c": partial(Trial.two_stage, kernel="rbf", gamma=10, router="surrogate"),
     "CT": partial(Trial.cascade, rule="tuned"),
     "CT-c": partial(Trial.cascade, rule="cost"),
     "soft": partial(Trial.cascade, rule="soft"),
-    "L2D": lambda trial: trial.kernel_baseline(LearningToDefer, second_stage=trial.networks[1]),
-    "cross-entropy": partial(Trial.kernel_baseline, cls=CrossEntropyTwoStage),
+    # A linear score could not follow the other scores from bin to bin, as "defer" must.
+    "L2D": partial(Trial.on_bins, baseline=LearningToDefer, kernel="poly", degree=2, cv=2),
+    "cross-entropy": partial(Trial.on_bins, baseline=CrossEntropyTwoStage),
 }
 
 
@@ -94,22 +94,26 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     args = parser.parse_args()
-    # The networks have a fixed budget of iterations.
-    warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn.neural_network")
 
     trials = [Trial(args.rows, seed) for seed in args.seeds]
+    bayes = np.array([TASK.bayes_risk(c) for c in COSTS])
     print(f"{'excess risk':<15}" + "".join(f"{f'c = {c}':<20}" for c in COSTS))
+    # A perfect first stage that never defers, and a perfect second stage that answers every row.
+    for name, risk in [
+        ("never buy", TASK.bayes_risk(c=1)),
+        ("always buy", TASK.bayes_risk(c=0) + np.array(COSTS)),
+    ]:
+        print(f"{name:<15}" + "".join(f"{excess:<20.4f}" for excess in risk - bayes))
     for name in args.methods:
-        excess = [
+        risks = [
             [
-                TASK.risk(model, c) - TASK.bayes_risk(c)
+                TASK.risk(model, c, n_points=N_POINTS)
                 for model, c in zip(METHODS[name](trial), COSTS, strict=True)
             ]
             for trial in trials
         ]
-        cells = (f"{np.mean(e):.4f} +/- {np.std(e):.4f}   " for e in zip(*excess, strict=True))
-        note = f"gamma {[trial.gamma for trial in trials]}" if name == "hinge_c" else ""
-        print(f"{name:<15}{''.join(cells)}{note}", flush=True)
+        cells = (f"{e.mean():.4f} +/- {e.std():.4f}   " for e in (risks - bayes).T)
+        print(f"{name:<15}{''.join(cells)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Resolve the parameters of ``TwoStageClassifier``, "auto" included, into a training problem."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from ._input.folds import Folds, restrict_folds
 from ._input.tables import StageInputs
 from ._input.training_data import TrainingData
+from ._input.warn import warn_caller
 from ._stages.blend import blend_jobs
 from ._stages.crossfit import Job, Piece, Targets, classifier_jobs, seeded_clone
 from ._stages.encoder import Encoder
@@ -66,6 +66,7 @@ def assemble_problem(
     recipe: Recipe, data: TrainingData, folds: Folds, log: Callable[[str], None]
 ) -> tuple[Problem, list[Any]]:
     """Fit every stage's features and choose its penalty. Also return each stage's kernel."""
+    folds = _without_unseen_classes(folds, data.y)
     plans: dict[int, _Plan] = {}
     for stage, bought in enumerate(data.bought.T):
         if bought.any():
@@ -92,6 +93,12 @@ def assemble_problem(
     return problem, [
         plans[stage].kernel if stage in plans else None for stage in range(len(blocks))
     ]
+
+
+def _without_unseen_classes(folds: Folds, y: Ints) -> Folds:
+    """Don't test a fold on a class that it lacks: calibration would learn to suppress it."""
+    fair = [(train, test[np.isin(y[test], y[train], kind="table")]) for train, test in folds]
+    return [fold for fold in fair if len(fold[1])] or folds
 
 
 def _plan(template: Any, inputs: StageInputs, targets: Targets, recipe: Recipe) -> _Plan:
@@ -190,8 +197,11 @@ def _block(
         link_kind = "pooled"
     elif recipe.router == "surrogate" and data.cost_matrix is None:
         link_kind = "temperature"
+    elif recipe.router == "gain" and feature_map is not None and feature_map.kernel_map is None:
+        link_kind = "guided"
+    guide_alpha = 2 / data.weight.sum()  # with two classes, C=1 in LogisticRegression
     if not isinstance(recipe.alpha, str):
-        alpha = float(recipe.alpha)
+        alpha = guide_alpha = float(recipe.alpha)
     elif link_kind == "pooled":
         alpha = 1 / data.weight.sum()  # a few features, already out of fold, can hardly overfit
     else:
@@ -200,9 +210,8 @@ def _block(
         alpha = min(1e-3, 1 / data.weight.sum()) if len(patterns) < _FEW_ROWS else np.nan
     shape = (*features.shape, len(data.classes))
     solver = _choose_solver(recipe.solver, *shape, sparse.issparse(features))
-    return HingeBlock(
-        features, data.y, data.weight, 1.0 * known, data.regret, solver, link_kind, alpha
-    )
+    rows_and_costs = (features, data.y, data.weight, 1.0 * known, data.regret)
+    return HingeBlock(*rows_and_costs, solver, link_kind, alpha, guide_alpha)
 
 
 def _tuned(problem: Problem, recipe: Recipe) -> Problem:
@@ -236,10 +245,9 @@ def warn_if_collapsed(block: HingeBlock, coef: Matrix) -> None:
         for predicted in ((features[test] @ coef).argmax(axis=1), rival.predict(features[test]))
     )
     if ours > theirs + 0.1:
-        warnings.warn(
-            f"The linear hinge has collapsed on these {len(block.regret)} classes: its error is "
-            f'{ours:.2f}, against {theirs:.2f} for logistic regression. Use kernel="auto" or '
-            'kernel="rbf", or pass a linear classifier as first_stage and second_stage.',
-            UserWarning,
-            stacklevel=2,
+        warn_caller(
+            f"The linear hinge has collapsed on these {len(block.regret)} classes: the error of "
+            f"its scores is {ours:.2f}, against {theirs:.2f} for logistic regression. Use "
+            'kernel="auto" or kernel="rbf", or pass a linear classifier as first_stage and '
+            "second_stage."
         )

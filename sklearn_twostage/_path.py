@@ -1,11 +1,14 @@
 """Models for many costs, and the choice among them by cross-validation."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from copy import copy
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.model_selection import PredefinedSplit
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
@@ -21,6 +24,7 @@ from ._typing import Cost, Floats, Ints, Seed, Table
 
 #: With the gain router, joint rounds are tried at this many costs of a path.
 _N_ANCHORS = 3
+_DEFAULT_FOLDS = 3
 
 
 def _as_list(cs: Any) -> list[Cost]:
@@ -70,7 +74,7 @@ def cost_path(
     Features, penalties, separately trained stages and the gain are computed once. With the
     surrogate router each cost then gets its own joint rounds, and the same model as a separate
     fit. With the gain router, rounds are tried at three costs that span the path, and each
-    other cost reprices a neighbour.
+    other cost reprices a neighbour, whose ``objective_history_`` it keeps.
 
     Parameters
     ----------
@@ -113,16 +117,32 @@ def cost_path(
     return _fit_path(template, template._read(X, y, Z, sample_weight, groups), _as_list(cs))
 
 
+def _cv_within(cv: Any, part: TrainingData) -> Any:
+    """Return the ``cv`` that cross-fits a model on the training rows of one fold."""
+    if part.groups is not None and len(np.unique(part.groups)) < 2:
+        raise ValueError(
+            "A fold of cv trains on a single group, which can't be split again for "
+            "cross-fitting. Use at least three groups, or TwoStageClassifier with a fixed c."
+        )
+    if isinstance(cv, Integral):
+        return cv
+    if hasattr(cv, "split") and not isinstance(cv, PredefinedSplit):
+        with suppress(ValueError):  # the fold has too few rows or groups for this splitter
+            return make_folds(cv, part, seed=0)
+    return _DEFAULT_FOLDS
+
+
 def _score_path(
     template: TwoStageClassifier, data: TrainingData, cs: list[Cost], train: Ints, test: Ints
 ) -> list[float]:
-    held_out = data.take(test)
+    seen, held_out = data.take(train), data.take(test)
+    template = copy(template).set_params(n_jobs=None, cv=_cv_within(template.cv, seen))
     costly = [inputs.blocks[1] for inputs in held_out.inputs[1:]]
     Z = dict(zip(data.layout.options, costly, strict=True)) or None
     labels = data.classes[held_out.y]
     return [
         model.score(held_out.cheap, labels, Z=Z, sample_weight=held_out.weight)
-        for model in _fit_path(template, data.take(train), cs)
+        for model in _fit_path(template, seen, cs)
     ]
 
 
@@ -173,7 +193,8 @@ class TwoStageClassifierCV(TwoStageWrapper):
         What to do with a deferred row that has no Z.
     cv : int, splitter or iterable of index pairs, default=3
         The folds that score the candidates, and that cross-fit the final model. Within a fold,
-        index pairs are replaced by three default folds.
+        three default folds replace fixed positions, and a splitter that finds too few rows or
+        groups there.
     n_jobs : int, default=None
         Number of folds fitted in parallel.
     random_state : int, RandomState instance or None, default=None
@@ -298,20 +319,21 @@ class TwoStageClassifierCV(TwoStageWrapper):
             )
         settings = self.get_params(deep=False)
         del settings["cs"]
+        if isinstance(self.cv, Iterator):
+            settings["cv"] = list(self.cv)  # it is read twice
         model = TwoStageClassifier(0.0, **settings)
         data = model._read(X, y, Z, sample_weight, groups)
         complete = data.bought[:, data.bought.any(axis=0)].all(axis=1)
-        folds = make_folds(self.cv, data, draw_seed(self.random_state))
+        folds = make_folds(model.cv, data, draw_seed(self.random_state))
         folds = [(train, test[complete[test]]) for train, test in folds if complete[test].any()]
         if not folds:
             raise ValueError(
                 "No held-out row has all its costly columns, so the candidates can't be scored. "
                 "Include rows for which every option was bought."
             )
-        in_fold = copy(model).set_params(n_jobs=None, cv=3 if np.iterable(self.cv) else self.cv)
         self.scores_ = np.array(
             Parallel(n_jobs=self.n_jobs)(
-                delayed(_score_path)(in_fold, data, cs, *fold) for fold in folds
+                delayed(_score_path)(model, data, cs, *fold) for fold in folds
             )
         )
         self.c_ = cs[int(self.scores_.mean(axis=0).round(12).argmax())]

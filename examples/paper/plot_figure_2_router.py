@@ -2,30 +2,46 @@
 Figure 2: the learned router
 ============================
 
-A router trained on hinge_c, from 10,000 labelled rows, against the optimal one. It finds one strip
-in each of the K - 1 bins, and the strips narrow as the cost rises. Their edges are only roughly
-right, because near an edge deferring and keeping cost almost the same.
+Two routers, learned from 10,000 labelled rows, against the optimal one. Both look for one strip in
+each of the K - 1 bins, and the strips narrow as the cost rises. The paper's router, a sigmoid trained
+on hinge_c over kernel stages, is ragged. The gain router over binned logistic stages, which is the
+best setting in :doc:`/benchmarks/synthetic`, is cleaner. An edge is hard to place, because near it
+deferring and keeping cost almost the same.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import StandardScaler
 
-from sklearn_twostage import TwoStageClassifier, cost_path
+from sklearn_twostage import OptimalQuantizer, TwoStageClassifier, cost_path
 from sklearn_twostage.oracles import SlantedSigmoidTask
 
-grid = np.linspace(-1, 1, 1000)[:, None]
+stage = make_pipeline(
+    StandardScaler(),
+    make_union("passthrough", OptimalQuantizer(encode="onehot-dense")),
+    LogisticRegression(C=100, solver="newton-cholesky"),
+)
+settings = {
+    "hinge_c router": dict(kernel="rbf", gamma=10, n_components=120, alpha=1e-5, router="surrogate"),
+    "gain router": dict(first_stage=stage, second_stage=stage),
+}
+
+grid, costs = np.linspace(-1, 1, 1000)[:, None], [0.03, 0.07]
 fig, axes = plt.subplots(2, 2, figsize=(9, 5), sharex=True, sharey=True, layout="constrained")
-for column, n_classes, gamma in zip(axes.T, (3, 5), (2, 10), strict=True):
+for column, n_classes in zip(axes.T, (3, 5), strict=True):
     task = SlantedSigmoidTask(n_classes)
     X, Z, y = task.sample(10_000, random_state=0)
-    hinge = TwoStageClassifier(kernel="rbf", gamma=gamma, router="surrogate", random_state=0)
-    for ax, model in zip(column, cost_path(hinge, X, y, Z=Z, cs=[0.03, 0.07]), strict=True):
-        excess = task.evaluate(model, model.c, n_points=8192).excess
-        optimal = task.bayes_defer(grid, model.c)
-        ax.fill_between(grid[:, 0], optimal, color="0.8", label="optimal router")
-        ax.plot(grid, model.defer_proba(grid), label="learned router")
-        ax.set_title(f"K = {n_classes}, c = {model.c}: excess risk {excess:.3f}")
+    for ax, c in zip(column, costs, strict=True):
+        ax.fill_between(grid[:, 0], task.bayes_defer(grid, c), fc="0.85", label="optimal router")
+        ax.axhline(0.5, color="0.4", linestyle=":", label="defer above this line")
+        ax.set(title=f"K = {n_classes}, c = {c}", xticks=np.linspace(-1, 1, 5))
+    for name, setting in settings.items():
+        template = TwoStageClassifier(**setting, random_state=0)
+        for ax, model in zip(column, cost_path(template, X, y, Z=Z, cs=costs), strict=True):
+            ax.plot(grid, model.defer_proba(grid), label=name)
 fig.supxlabel("x")
 fig.supylabel("weight on the second stage")
-fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
 plt.show()

@@ -11,12 +11,15 @@ narrow range, while the optimal strips hardly move. A fitted router follows the 
 import matplotlib.pyplot as plt
 import numpy as np
 from scipy.stats import entropy
+from sklearn.pipeline import make_union
 
+from sklearn_twostage import OptimalQuantizer
 from sklearn_twostage.baselines import CrossEntropyTwoStage
 from sklearn_twostage.oracles import SlantedSigmoidTask
 
 task = SlantedSigmoidTask(n_classes=5)
-X, Z, y = task.sample(6000, random_state=0)
+X, Z, y = task.sample(10_000, random_state=0)
+with_bins = make_union("passthrough", OptimalQuantizer(encode="onehot-dense")).fit(X, y)
 grid = np.linspace(-1, 1, 500)[:, None]
 entropy_given_z = [
     entropy(task.posterior(grid, np.full_like(grid, z)), axis=1) for z in np.arange(-0.99, 1, 0.02)
@@ -25,13 +28,11 @@ information = entropy(task.posterior(grid), axis=1) - np.mean(entropy_given_z, a
 
 fig, axes = plt.subplots(2, 2, figsize=(9, 5), sharex=True, sharey=True, layout="constrained")
 for ax, c in zip(axes.flat, (0.01, 0.03, 0.05, 0.07), strict=True):
-    model = CrossEntropyTwoStage(
-        c, kernel="rbf", gamma=10, n_components=150, alpha=3e-6, max_rounds=3, random_state=0
-    ).fit(X, Z, y)
-    ax.fill_between(grid[:, 0], task.bayes_defer(grid, c), color="0.8", label="optimal router")
+    model = CrossEntropyTwoStage(c, alpha=1e-6).fit(with_bins.transform(X), Z, y)
+    ax.fill_between(grid[:, 0], task.bayes_defer(grid, c), fc="0.85", label="optimal router")
     ax.plot(grid, information > c, "--", color="C1", label="optimum of cross-entropy")
-    ax.plot(grid, model.defer_proba(grid), label="learned with cross-entropy")
-    ax.set_title(f"c = {c}")
+    ax.plot(grid, model.defer_proba(with_bins.transform(grid)), label="learned with cross-entropy")
+    ax.set(title=f"c = {c}", xticks=np.linspace(-1, 1, 5))
 fig.supxlabel("x")
 fig.supylabel("weight on the second stage")
 fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)

@@ -1,7 +1,6 @@
 """Checks of parameters, labels and weights."""
 
 from collections.abc import Collection, Mapping
-from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
@@ -69,8 +68,9 @@ def check_indexes(n_rows: int, /, **arguments: Any) -> None:
         for key, part in parts:
             if is_pandas(part) and len(part) == n_rows:
                 indexes[name if key is None else f"{name}[{key!r}]"] = part.index
-    for first, name in pairwise(indexes):
-        if not indexes[first].equals(indexes[name]):
+    first = next(iter(indexes), "")
+    for name, index in indexes.items():
+        if name != first and not indexes[first].equals(index):
             raise ValueError(
                 f"{first} and {name} have different indexes, so their rows may not match. Align "
                 f"them with {name}.loc[{first}.index], or pass {name}.to_numpy() to match rows by "

@@ -100,7 +100,7 @@ def read_training_data(
     """Check the arguments of ``fit``, and drop the rows of weight zero."""
     layout, cheap, costly = split_columns(X, Z, costly_features)
     labels, weight = read_labels(y, cheap), read_weights(sample_weight, cheap)
-    check_indexes(len(labels), Z=Z, y=y, sample_weight=sample_weight, groups=groups)
+    check_indexes(len(labels), X=cheap, Z=Z, y=y, sample_weight=sample_weight, groups=groups)
     if groups is not None:
         groups = _read_groups(groups, cheap)
     kept = weight > 0

@@ -34,6 +34,7 @@ class Design:
 
     margin: Floats
     local: Floats
+    doubt: Floats  # the first stage's expected error, relative to its mean
     view: CheapView
 
     @classmethod
@@ -41,11 +42,12 @@ class Design:
         margin, error = view.margin()
         # Where the first stage is rarely wrong there is little to gain, whatever X says.
         local = np.concatenate([neighbourhoods(view.columns), view.proba / 2], axis=1)
-        local *= np.sqrt(error / typical_error)[:, None]
-        return cls(margin, local, view)
+        doubt = error / typical_error
+        local *= np.sqrt(doubt)[:, None]
+        return cls(margin, local, doubt, view)
 
     def take(self, rows: Ints) -> "Design":
-        return Design(self.margin[rows], self.local[rows], self.view.take(rows))
+        return Design(self.margin[rows], self.local[rows], self.doubt[rows], self.view.take(rows))
 
     def for_trees(self, smooth: Floats) -> Floats:
         return np.column_stack([self.view.columns, self.view.proba, self.margin[:, -3:], smooth])
@@ -53,9 +55,9 @@ class Design:
 
 @dataclass(frozen=True)
 class GainModel:
-    """One option's gain: a mean, plus a ridge regression, plus forests, each shrunk out of fold."""
+    """One option's gain: in proportion to the doubt, plus a ridge and forests, both shrunk."""
 
-    mean: float
+    slope: float
     coef: Floats
     forests: list[ExtraTreesRegressor]
     shrinkage: Floats
@@ -63,7 +65,7 @@ class GainModel:
     def __call__(self, design: Design) -> Floats:
         split = design.margin.shape[1]
         smooth = design.margin @ self.coef[:split] + design.local @ self.coef[split:]
-        gain = self.mean + self.shrinkage[0] * smooth
+        gain = self.slope * design.doubt + self.shrinkage[0] * smooth
         if self.forests:
             table = design.for_trees(smooth)
             gain += self.shrinkage[1] * np.mean([f.predict(table) for f in self.forests], axis=0)
@@ -112,26 +114,29 @@ def _forests(
 def _fit_gain(
     design: Design,
     observed: Floats,
-    expected: Floats,
+    target: Floats,
     weight: Floats,
     folds: Folds,
     seed: int | None,
 ) -> tuple[GainModel, Floats]:
-    """Return the model and its out-of-fold gains. Forests are grown only with a ``seed``."""
-    # The observed gain is unbiased but noisy; the expected one is smooth but trusts a model.
-    target = 0.4 * observed + 0.6 * expected
-    mean = float(np.average(target, weights=weight))
-    coef, smooth = _ridge(design, target - mean, weight, folds)
-    forests, rough = [], np.zeros(len(target))
+    """Return the model of ``target`` and its out-of-fold gains. Forests need a ``seed``."""
+    if not all(len(train) for train, _ in folds):  # only one split's test rows have a gain
+        part = np.arange(len(target)) % 3
+        folds = [(np.flatnonzero(part != k), np.flatnonzero(part == k)) for k in range(3)]
+    slope = float(weight @ target / max(weight @ design.doubt, 1e-12))
+    residual = target - slope * design.doubt
+    coef, smooth = _ridge(design, residual, weight, folds)
+    forests: list[ExtraTreesRegressor] = []
+    rough = np.zeros(len(target))
     if seed is not None and not sparse.issparse(design.view.columns):
-        forests, rough = _forests(design.for_trees(smooth), target - mean, weight, folds, seed)
+        forests, rough = _forests(design.for_trees(smooth), residual, weight, folds, seed)
     parts, root = np.column_stack([smooth, rough]), np.sqrt(weight)
-    shrinkage = nnls(parts * root[:, None], root * (target - mean))[0]
+    shrinkage = nnls(parts * root[:, None], root * residual)[0]
     shrinkage /= max(shrinkage.sum(), 1.0)
-    held_out = mean + parts @ shrinkage
+    held_out = slope * design.doubt + parts @ shrinkage
     if z_score(np.maximum(held_out, 0) * observed, weight) < _EVIDENCE:
         return GainModel(0.0, coef, [], np.zeros(2)), np.zeros(len(target))
-    return GainModel(mean, coef, forests if shrinkage[1] else [], shrinkage), held_out
+    return GainModel(slope, coef, forests if shrinkage[1] else [], shrinkage), held_out
 
 
 @dataclass(frozen=True)
@@ -158,11 +163,19 @@ class GainLearner:
     """Fits gain routers on fixed rows, for stages whose out-of-fold predictions change."""
 
     def __init__(
-        self, view: CheapView, y: Ints, weights: Floats, folds: Folds, seed: int, *, trees: bool
+        self, view: CheapView, y: Ints, weights: Floats, folds: Folds, seed: int, *, scores: bool
     ) -> None:
-        """``weights`` has a column for each stage, zero where it has no held-out prediction."""
+        """``weights`` has a column for each stage, zero where it has no held-out prediction.
+
+        ``scores`` says that the first stage's features come from classifiers, not a kernel.
+        """
         self.y, self.weights, self.folds = y, weights, folds
-        self.tree_seed = seed if trees else None
+        # Forests would cost a kernel model its fast predictions, and its equivalence of weights
+        # and repeated rows.
+        self.tree_seed = seed if scores else None
+        # The observed gain is unbiased but noisy. The expected one is smooth but trusts the
+        # second stage's probabilities, which a fixed kernel gets wrong more often.
+        self.trust = 0.6 if scores else 0.3
         self.neighbourhoods = Neighbourhoods(view.columns, weights[:, 0], seed)
         self.typical_error = max(np.average(view.margin()[1], weights=weights[:, 0]), 1e-6)
         self.design = Design.of(view, self.neighbourhoods, self.typical_error)
@@ -181,10 +194,12 @@ class GainLearner:
             rows = np.flatnonzero(known)
             expected_cost = proba[rows] @ regret
             second = expected_cost.argmin(axis=1)
+            observed = regret[self.y[rows], first[rows]] - regret[self.y[rows], second]
+            expected = expected_cost[np.arange(len(rows)), first[rows]] - expected_cost.min(axis=1)
             model, gains[rows, option] = _fit_gain(
                 self.design if known.all() else self.design.take(rows),
-                regret[self.y[rows], first[rows]] - regret[self.y[rows], second],
-                expected_cost[np.arange(len(rows)), first[rows]] - expected_cost.min(axis=1),
+                observed,
+                self.trust * expected + (1 - self.trust) * observed,
                 self.weights[rows, 0],
                 restrict_folds(self.folds, known),
                 self.tree_seed,

@@ -9,15 +9,16 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from .._input.checks import label_codes
 from .._input.folds import Folds
 from .._input.header import listing
-from .._input.tables import column_values, take_rows
+from .._input.tables import column_values, is_polars, take_rows
 from .._typing import Bools, Floats, Ints, Table
 from .pool import softmax
 
@@ -104,11 +105,28 @@ def fit_weighted(
         return fit(as_input_of(estimator, table), labels, **({name: weight} if name else {}))
 
 
+def _text_reader(estimator: Any) -> Any:
+    """Return the text vectorizer that receives an estimator's input as it is, if there is one."""
+    if isinstance(estimator, Pipeline | FeatureUnion):
+        parts = estimator.steps if isinstance(estimator, Pipeline) else estimator.transformer_list
+        active = (part for _, part in parts if part is not None and not isinstance(part, str))
+        return _text_reader(next(active, None))
+    if hasattr(estimator, "estimator"):  # frozen, searched, calibrated, one against the rest
+        return _text_reader(estimator.estimator)
+    if isinstance(estimator, VotingClassifier | StackingClassifier):
+        return next(filter(None, (_text_reader(part) for _, part in estimator.estimators)), None)
+    reads_text = hasattr(estimator, "build_analyzer")
+    return estimator if reads_text and not get_tags(estimator).input_tags.two_d_array else None
+
+
+def copy_of(table: Table) -> Table:
+    """Keep a step that works in place from the caller's data, and from the other stage's."""
+    return table.clone() if is_polars(table) else table.copy()
+
+
 def as_input_of(estimator: Any, table: Table) -> Any:
     """Give a text vectorizer its documents, since it would read a frame's column names."""
-    while isinstance(estimator, Pipeline | FrozenEstimator):
-        estimator = estimator[0] if isinstance(estimator, Pipeline) else estimator.estimator
-    if not hasattr(estimator, "build_analyzer") or get_tags(estimator).input_tags.two_d_array:
+    if (estimator := _text_reader(estimator)) is None:
         return table
     if table.shape[1] != 1:
         raise ValueError(
@@ -135,15 +153,15 @@ class ClassifierScorer:
         self.classifier = classifier
         self.n_classes = len(classes)
         self.own_classes = np.asarray(classifier.classes_)
-        self.columns = label_codes(self.own_classes, classes)
-        if (self.columns < 0).all():
+        if set(self.own_classes.tolist()).isdisjoint(classes.tolist()):
             raise ValueError(
                 f"A stage's classifier knows the classes {listing(self.own_classes)}, but y holds "
                 f"{listing(classes)}. Fit it on the same labels."
             )
+        self.columns = label_codes(self.own_classes, classes)
 
     def __call__(self, table: Table) -> Floats:
-        return self.widen(self._own_proba(as_input_of(self.classifier, table)))
+        return self.widen(self._own_proba(as_input_of(self.classifier, copy_of(table))))
 
     def widen(self, proba: Floats) -> Floats:
         if proba.shape[1:] != self.columns.shape or not np.isfinite(proba).all():
@@ -186,6 +204,10 @@ def fit_all_rows(classifier: Any, table: Table, targets: Targets) -> Piece:
     return Piece(model=fit_scorer(clone(classifier), table, targets, None))
 
 
+def _fit_on_copy(classifier: Any, table: Table, targets: Targets) -> Piece:
+    return fit_all_rows(classifier, copy_of(table), targets)
+
+
 def _score_frozen(classifier: Any, table: Table, targets: Targets) -> Piece:
     scorer = ClassifierScorer(classifier, targets.classes)
     return Piece([(np.arange(len(targets.y)), scorer(table))], scorer)
@@ -203,6 +225,6 @@ def classifier_jobs(classifier: Any, table: Table, targets: Targets) -> list[Job
             stacklevel=2,
         )
     return [
-        partial(fit_all_rows, classifier, table, targets),
+        partial(_fit_on_copy, classifier, table, targets),
         *(partial(fit_fold, classifier, table, targets, fold) for fold in targets.folds),
     ]

@@ -15,6 +15,9 @@ MAX_CATEGORIES = 100
 _MAX_DENSE_COLUMNS, _MAX_DENSE_CELLS = 500, 10**8
 #: Standard scores are clipped here, so that no kernel overflows on a wild value.
 _MAX_SCORE = 1e6
+#: Adding this rounds a score to 2**-36, so a column gives the same bits in any unit. Otherwise
+#: rounding error would decide on which side of a tree's cut a tied value falls.
+_SNAP = 2.0**16
 #: A column that varies by no more than this, relative to its size, holds only rounding error.
 _ROUNDING = 8 * np.finfo(np.float64).eps
 
@@ -41,23 +44,26 @@ class _DenseBlock:
         for rows in row_blocks(*cells.shape):
             gaps, values = np.isnan(cells[rows]), cells[rows] / unit
             has_gaps |= gaps.any(axis=0)
+            values -= lowest / unit
             values[gaps] = 0
             mass += weight[rows] @ ~gaps
             total += weight[rows] @ values
         mean = total / np.where(mass > 0, mass, 1)
         for rows in row_blocks(*cells.shape):
             values = cells[rows] / unit
-            values -= mean
+            values -= lowest / unit + mean
             values *= values
             spread += weight[rows] @ (np.nan_to_num(values) if has_gaps.any() else values)
         varies = (highest / unit - lowest / unit > _ROUNDING) & (spread > 0)
         self.numeric = np.flatnonzero(~reader.categorical & varies)
-        self.origin = (mean * unit if centre else lowest)[self.numeric]
+        deviation = np.sqrt(spread[self.numeric] / mass[self.numeric])
+        self.lowest, self.scale = lowest[self.numeric], deviation * unit[self.numeric]
+        self.fill = _SNAP + mean[self.numeric] / deviation
+        self.origin = self.fill if centre else _SNAP
         self.floor = -_MAX_SCORE if centre else 0.0
-        self.scale = np.sqrt(spread[self.numeric] / mass[self.numeric]) * unit[self.numeric]
-        self.fill = ((mean * unit)[self.numeric] - self.origin) / self.scale
         self.flagged = np.flatnonzero(has_gaps & (mass > 0))
-        sizes = [len(column.codes) for column in reader.columns]
+        # A constant column needs no indicator. If it has gaps, their flag tells all there is.
+        sizes = [len(column.codes) for column in reader.columns] * (lowest < highest)
         self.hot_column = np.repeat(np.arange(len(sizes)), sizes)
         self.hot_code = np.concatenate([np.arange(size) for size in sizes])
 
@@ -66,9 +72,11 @@ class _DenseBlock:
         cells = cells.toarray() if sparse.issparse(cells) else cells
         scores = cells[:, self.numeric]
         with np.errstate(over="ignore"):
-            scores -= self.origin
+            scores -= self.lowest
             scores /= self.scale
+        scores += _SNAP
         np.copyto(scores, self.fill, where=np.isnan(scores))
+        scores -= self.origin
         np.maximum(np.minimum(scores, _MAX_SCORE, out=scores), self.floor, out=scores)
         if not len(self.flagged) and not len(self.hot_code):
             return scores

@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 
 from .._input.tables import StageInputs
 from .._typing import Bools, Floats, Matrix
-from .crossfit import Piece, Scorer, Targets, as_input_of, assemble, fit_weighted
+from .crossfit import Piece, Scorer, Targets, as_input_of, assemble, copy_of, fit_weighted
 from .encoder import Encoder, row_blocks, stays_sparse
 from .kernel import KernelMap
 from .pool import Pool, class_shares, fit_pool, softmax
@@ -46,19 +46,24 @@ class Transformed:
         self.keep_sparse = keep_sparse
 
     def fit_transform(self, inputs: StageInputs, targets: Targets) -> Matrix:
-        table = inputs.joined()
-        arguments = (table, targets.classes[targets.y], targets.relative_weight())
+        arguments = (
+            copy_of(inputs.joined()),
+            targets.classes[targets.y],
+            targets.relative_weight(),
+        )
         if hasattr(self.transformer, "fit_transform"):
             output = fit_weighted(self.transformer, *arguments, method="fit_transform")
         else:
             fit_weighted(self.transformer, *arguments)
-            output = self.transformer.transform(as_input_of(self.transformer, table))
+            output = self._apply(inputs)
         self.is_sparse = sparse.issparse(output) and stays_sparse(output, self.keep_sparse)
         return self._checked(output, len(inputs))
 
     def transform(self, inputs: StageInputs) -> Matrix:
-        output = self.transformer.transform(as_input_of(self.transformer, inputs.joined()))
-        return self._checked(output, len(inputs))
+        return self._checked(self._apply(inputs), len(inputs))
+
+    def _apply(self, inputs: StageInputs) -> Any:
+        return self.transformer.transform(as_input_of(self.transformer, copy_of(inputs.joined())))
 
     def _checked(self, output: Any, n_rows: int) -> Matrix:
         name = type(self.transformer).__name__

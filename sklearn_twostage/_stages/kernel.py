@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from .._typing import Floats, Matrix
 
 #: The landmarks' kernel matrix is diagonalised, which takes minutes at this size.
 MAX_COMPONENTS = 20_000
+#: Where Linux states a container's memory limit, under cgroups 2 and 1.
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Kernel:
         """Refuse features that can't be held, before any is computed."""
         rank = 0 if self.is_linear else min(self.n_components, n_rows)
         needed = 8 * rank * (2 * n_rows + 4 * rank)  # two stages' features, and the square matrices
-        if rank > MAX_COMPONENTS or needed > _physical_memory():
+        if rank > MAX_COMPONENTS or (rank and needed > _memory_limit()):
             raise ValueError(
                 f"A kernel matrix of {n_rows:,} rows by {rank:,} components needs about "
                 f"{needed / 2**30:,.0f} GiB of memory to train on; the limits are this machine's "
@@ -61,6 +65,15 @@ def _physical_memory() -> float:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     except (AttributeError, OSError, ValueError):  # Windows has no sysconf
         return np.inf
+
+
+def _memory_limit() -> float:
+    """Return the machine's memory, or the limit of this process's container if that is lower."""
+    limits = [_physical_memory()]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
 
 
 def squared_distances(A: Matrix, B: Matrix) -> Floats:
@@ -120,6 +133,7 @@ class KernelMap:
     def fit(self, features: Matrix, weight: Floats) -> "KernelMap":
         self.landmarks = choose_landmarks(features, self.kernel.n_components, self.seed)
         self.gamma = self.kernel.gamma or 1 / max(total_variance(features, weight), 1e-12)
+        self.takes_matrices = _takes_matrices(self.kernel.function, self.landmarks)
         values, vectors = np.linalg.eigh(self._against_landmarks(self.landmarks))
         values = np.abs(values)  # some kernels, such as "sigmoid", are indefinite
         kept = values > 1e-10 * values.max()
@@ -135,7 +149,7 @@ class KernelMap:
             distances = squared_distances(features, self.landmarks)
             distances *= -self.gamma
             return np.exp(distances, out=distances)
-        if callable(kernel.function) and _takes_matrices(kernel.function, self.landmarks):
+        if callable(kernel.function) and self.takes_matrices:
             matrix = kernel.function(features, self.landmarks)
         else:
             settings = {"gamma": self.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
@@ -152,9 +166,13 @@ class KernelMap:
         return matrix
 
 
-def _takes_matrices(function: Callable[..., Any], rows: Matrix) -> bool:
+def _takes_matrices(function: str | Callable[..., Any], rows: Matrix) -> bool:
     """Tell a kernel of two matrices, as ``SVC`` takes, from one of two rows."""
+    if not callable(function):
+        return False
+    # Neither size is the width, or a product of rows such as ``a @ b`` would fit by accident.
+    n, m = [size for size in (2, 3, 4) if size != rows.shape[1]][:2]
     try:
-        return np.shape(function(rows[[0, 0]], rows[[0, 0, 0]])) == (2, 3)
-    except (IndexError, TypeError, ValueError):
+        return np.shape(function(rows[[0] * n], rows[[0] * m])) == (n, m)
+    except Exception:  # a kernel of rows may refuse matrices in any way
         return False

@@ -6,10 +6,13 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from .._input.folds import Folds
+from .._routers.gain import z_score
 from .._stages.head import Head, Link, LinkKind, fit_link
-from .._typing import Floats, Ints, Matrix
+from .._stages.pool import softmax
+from .._typing import Bools, Floats, Ints, Matrix
 from ..losses import stage_hinge
 from ..solvers import HingeSolution, solve_hinge
+from ..solvers._softmax import fit_softmax
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class HingeBlock:
     solver: Solver
     link_kind: LinkKind
     alpha: float
+    guide_alpha: float
 
     def take(self, rows: Ints) -> "HingeBlock":
         parts = {name: getattr(self, name)[rows] for name in ("features", "y", "weight", "known")}
@@ -86,23 +90,50 @@ class HingeBlock:
     def head(self, coef: Floats, emphasis: Floats | float = 1.0) -> Head:
         """Return a head whose link is fitted on the training rows' own scores."""
         scores, weight = self.features @ coef, self.weight * self.known * emphasis
-        link = fit_link(self.link_kind, scores, self.features, self.y, weight, held_out=False)
+        link, _ = fit_link(self.link_kind, scores, self.features, self.y, weight, held_out=False)
         return Head(coef, link)
 
     def cross_fit(
         self, folds: Folds, emphasis: Floats | float = 1.0, previous: CrossFit | None = None
     ) -> CrossFit:
         solutions: list[HingeSolution] = []
-        scores, count = np.zeros((len(self.y), len(self.regret))), np.zeros(len(self.y))
-        for k, (train, test) in enumerate(folds):
+        for k, (train, _) in enumerate(folds):
             start = previous.solutions[k] if previous else solutions[-1] if solutions else None
             solutions.append(self.solve(emphasis, start, train))
-            scores[test] += (self.features @ solutions[-1].coef)[test]
+        scores, tested = self._held_out([solution.coef for solution in solutions], folds)
+        weight = self.weight * self.known * emphasis
+        guide = self._guide(folds, weight) if self.link_kind == "guided" else None
+        weight = weight * tested
+        rows = (scores, self.features, self.y, weight)
+        fit = CrossFit(solutions, *fit_link(self.link_kind, *rows, held_out=True, guide=guide))
+        if self.link_kind == "multinomial":
+            # A link that lowers the log loss can still move the argmax for the worse.
+            plain = CrossFit(solutions, *fit_link("temperature", *rows, held_out=True))
+            if z_score(self.errors(fit) - self.errors(plain), weight) > 1:
+                return plain
+        return fit
+
+    def errors(self, fit: CrossFit) -> Floats:
+        """Return the cost of each row's held-out decision."""
+        return self.regret[self.y, (softmax(fit.logits) @ self.regret).argmin(axis=1)]
+
+    def _held_out(self, coefs: list[Floats], folds: Folds) -> tuple[Floats, Bools]:
+        """Return each row's mean scores over the folds that test it, and whether any does."""
+        scores, count = np.zeros((len(self.y), len(self.regret))), np.zeros(len(self.y))
+        for coef, (_, test) in zip(coefs, folds, strict=True):
+            scores[test] += (self.features @ coef)[test]
             count[test] += 1
-        scores /= np.maximum(count, 1)[:, None]
-        weight = self.weight * self.known * emphasis * (count > 0)
-        link = fit_link(self.link_kind, scores, self.features, self.y, weight, held_out=True)
-        return CrossFit(solutions, link, link(scores, self.features))
+        return scores / np.maximum(count, 1)[:, None], count > 0
+
+    def _guide(self, folds: Folds, weight: Floats) -> tuple[Floats, Floats]:
+        """Return a logistic regression's coefficients, and its out-of-fold logits."""
+        coefs: list[Floats] = []
+        for rows in [*(train for train, _ in folds), np.arange(len(self.y))]:
+            mass = np.zeros((len(self.y), len(self.regret)))
+            mass[rows, self.y[rows]] = weight[rows] / self.weight[rows].sum()
+            start = coefs[-1] if coefs else None
+            coefs.append(fit_softmax(self.features, mass, self.guide_alpha, start=start, tol=1e-3))
+        return coefs[-1], self._held_out(coefs[:-1], folds)[0]
 
     def tune_alpha(self, folds: Folds) -> float:
         """Lower alpha for as long as the held-out hinge loss falls by more than the tolerance."""

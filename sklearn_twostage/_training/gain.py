@@ -44,10 +44,8 @@ class GainTrainer:
         self.weight = weights[:, 0]
         columns = self.sample.cheap_columns(slice(None))
         view = CheapView(columns, blocks[0].features, softmax(fits[0].logits), blocks[0].regret)
-        # Forests would cost a kernel model its fast predictions, and its equivalence of weights
-        # and repeated rows.
-        trees = isinstance(problem.feature_maps[0], ScoreFeatures)
-        self.learner = GainLearner(view, blocks[0].y, weights, folds, problem.seed, trees=trees)
+        scores = isinstance(problem.feature_maps[0], ScoreFeatures)
+        self.learner = GainLearner(view, blocks[0].y, weights, folds, problem.seed, scores=scores)
         self.initial = self._with_router(fits, None)
         # The router's frozen view of the first stage comes from the rows that the router saw.
         reference = blocks[0].solve(start=fits[0].solutions[-1])
@@ -67,9 +65,8 @@ class GainTrainer:
         return Outcome(policy, history, n_iter)
 
     def _errors(self, fits: list[CrossFit]) -> Floats:
-        regret, y = self.sample.blocks[0].regret, self.sample.blocks[0].y
-        decisions = [(softmax(fit.logits) @ regret).argmin(axis=1) for fit in fits]
-        return regret[y[:, None], np.transpose(decisions)]
+        pairs = zip(self.sample.blocks, fits, strict=True)
+        return np.column_stack([block.errors(fit) for block, fit in pairs])
 
     def _with_router(self, fits: list[CrossFit], trained_for: GainRouter | None) -> _Round:
         router, gains = self.learner.fit([softmax(fit.logits) for fit in fits])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from .._input.checks import check_number
-from .._typing import Floats
+from .._typing import Bools, Floats
 
 N_REPLICATES = 8
 N_POINTS = 2**16
@@ -25,7 +25,7 @@ class Points:
     Z: list[Floats]
     weights: Floats
 
-    def mean(self, values: Floats) -> tuple[float, float]:
+    def mean(self, values: Floats | Bools) -> tuple[float, float]:
         """Return the expectation of `values` and its standard error."""
         means = (self.weights * values.reshape(self.weights.shape)).sum(axis=1)
         if len(means) == 1:

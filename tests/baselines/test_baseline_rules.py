@@ -15,9 +15,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_twostage.baselines import ConfidenceCascade, LearningToDefer, _softmax
+from sklearn_twostage.baselines import ConfidenceCascade, LearningToDefer
 from sklearn_twostage.baselines._row_hash import row_uniforms
 from sklearn_twostage.oracles import FiniteTask, GaussianTask, SlantedSigmoidTask
+from sklearn_twostage.solvers import _softmax
 
 X, Z, y = GaussianTask([[0, 0, 0], [1.5, 1, 2]], n_cheap=2).sample(400, random_state=0)
 TABLE, CV = np.hstack([X, Z]), KFold(4)

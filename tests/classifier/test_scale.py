@@ -1,0 +1,124 @@
+"""Parallel fits, predictions in chunks, and progress."""
+
+import tracemalloc
+
+import joblib
+import numpy as np
+import pytest
+from classifier_tasks import COST, PAPER, assert_same_model, excess_risk, model, one_table, sample
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+
+from sklearn_twostage import TwoStageClassifierCV
+
+TABLE, Y = one_table(200)
+
+
+def default_model(**params):
+    return model(kernel="auto", costly_features=[2], **params)
+
+
+@pytest.fixture(scope="module")
+def serial():
+    return default_model().fit(TABLE, Y)
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_n_jobs_gives_the_same_model(backend, serial):
+    with joblib.parallel_config(backend):
+        assert_same_model(default_model(n_jobs=2).fit(TABLE, Y), serial, TABLE, atol=1e-7)
+
+
+def test_n_jobs_gives_the_same_scores_in_cross_validation():
+    one, two = (
+        TwoStageClassifierCV(
+            [0.02, 0.2], price=COST, kernel="linear", costly_features=[2], random_state=0, n_jobs=n
+        ).fit(TABLE, Y)
+        for n in (1, 2)
+    )
+    assert_allclose(one.scores_, two.scores_)
+    assert_same_model(one, two, TABLE, atol=1e-7)
+
+
+@pytest.fixture(scope="module")
+def dask_client(tmp_path_factory):
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        # Even without a dashboard the scheduler serves its health page, by default on a fixed port.
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=str(tmp_path_factory.mktemp("dask")),
+    )
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def on_dask(client, fit):
+    """Return what ``fit`` returns, and the number of tasks that the workers ran for it."""
+
+    def n_tasks():
+        return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    before = n_tasks()
+    with joblib.parallel_config("dask", client=client):
+        return fit(), n_tasks() - before
+
+
+def test_a_fit_on_dask_gives_the_same_model(dask_client, serial):
+    fitted, n_tasks = on_dask(dask_client, lambda: default_model(n_jobs=2).fit(TABLE, Y))
+    assert n_tasks > 1
+    assert_same_model(fitted, serial, TABLE, atol=1e-7)
+
+
+def test_a_search_on_dask_gives_the_same_scores(dask_client):
+    def search(n_jobs):
+        estimator = model(price=COST, costly_features=[2], n_jobs=n_jobs)
+        return GridSearchCV(estimator, {"c": [0.02, 0.2]}, cv=2, n_jobs=n_jobs).fit(TABLE, Y)
+
+    remote, n_tasks = on_dask(dask_client, lambda: search(2))
+    assert n_tasks > 1
+    scores = [found.cv_results_["mean_test_score"] for found in (remote, search(None))]
+    assert_allclose(*scores)
+
+
+@pytest.mark.parametrize(
+    "method", ["predict_proba", "defer_proba", "expected_gain", "hinge_scores"]
+)
+def test_a_large_batch_is_answered_like_its_parts(method):
+    call = getattr(model(lambda X: 0.1 * (X[:, 1] > 1), costly_features=[2]).fit(TABLE, Y), method)
+    table, _ = one_table(20_001, seed=1)
+    parts = [call(part) for part in np.array_split(table, 20)]
+    assert_allclose(call(table), np.concatenate(parts), atol=1e-9)
+
+
+def test_prediction_never_holds_the_kernel_features_of_all_rows_and_buys_once():
+    fitted = model(kernel="rbf", n_components=100, **PAPER).fit(TABLE[:, :2], TABLE[:, 2:], Y)
+    X, Z, _ = sample(100_000, seed=1)
+    orders = []
+    tracemalloc.start()
+    try:
+        fitted.predict(X, lambda rows: orders.append(rows) or Z[rows])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < len(X) * 100 * 8 / 3
+    assert len(orders) == 1
+    assert_array_equal(orders[0], np.flatnonzero(fitted.defer(X)))
+
+
+def test_a_table_too_large_to_tune_on_whole_is_learned():
+    assert excess_risk(model().fit(*sample(60_000))) < 0.005
+
+
+@pytest.mark.parametrize("router", ["gain", "surrogate"])
+def test_verbose_reports_progress_and_changes_nothing(router, capsys):
+    quiet = model(router=router, costly_features=[2]).fit(TABLE, Y)
+    assert capsys.readouterr() == ("", "")
+    loud = model(router=router, costly_features=[2], verbose=True).fit(TABLE, Y)
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) > 2
+    assert all(line.startswith("[TwoStageClassifier]") for line in lines)
+    assert_same_model(loud, quiet, TABLE)

@@ -1,0 +1,93 @@
+"""What each part of the package may import."""
+
+import ast
+import subprocess
+import sys
+from importlib.util import resolve_name
+
+import pytest
+from public_objects import PACKAGE
+
+#: From the bottom up. A part imports only from earlier lines, and so from none on its own line.
+LAYERS = """
+    _typing
+    _arrays _state
+    losses
+    solvers _input divergence
+    _stages _quantizers _vectors _unwrap
+    _routers
+    _training
+    _assembly _predictor
+    _base
+    _classifier _budget baselines neural
+    _path
+    metrics oracles
+    inspection
+    __init__
+"""
+LEVEL = {part: level for level, line in enumerate(LAYERS.splitlines()) for part in line.split()}
+SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+
+
+def part_of(source):
+    return source.parts[0].removesuffix(".py")
+
+
+def imports_of(source):
+    """Yield the full dotted name of all that a file imports, inside functions too."""
+    package = ".".join(["sklearn_twostage", *source.parts[:-1]])
+    for node in ast.walk(ast.parse((PACKAGE / source).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+IMPORTS = [(source, name.split(".")) for source in SOURCES for name in imports_of(source)]
+
+
+def test_every_part_has_a_layer():
+    assert set(map(part_of, SOURCES)) == set(LEVEL)
+
+
+def test_layers_import_only_downwards():
+    upwards = [
+        (str(source), name[1])
+        for source, name in IMPORTS
+        if name[0] == "sklearn_twostage"
+        and name[1] != part_of(source)
+        and LEVEL[name[1]] >= LEVEL[part_of(source)]
+    ]
+    assert upwards == []
+
+
+@pytest.mark.parametrize("part", ["losses", "solvers"])
+def test_the_mathematics_takes_no_more_than_a_warning_from_scikit_learn(part):
+    used = {name[-1] for source, name in IMPORTS if (part_of(source), name[0]) == (part, "sklearn")}
+    assert used <= {"ConvergenceWarning"}
+
+
+def test_no_private_name_of_another_library_is_imported():
+    private = [
+        (str(source), ".".join(name))
+        for source, name in IMPORTS
+        if name[0] != "sklearn_twostage" and any(p[0] == "_" != p[1] for p in name)
+    ]
+    assert private == []
+
+
+def test_importing_needs_nothing_optional():
+    script = """
+import sys
+import sklearn.ensemble
+before = set(sys.modules)
+import sklearn_twostage
+from sklearn_twostage import baselines, divergence, inspection, losses, metrics, neural
+from sklearn_twostage import oracles, solvers
+print(*{name.partition(".")[0] for name in set(sys.modules) - before})
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    added = set(run.stdout.split()) - sys.stdlib_module_names
+    assert "sklearn_twostage" in added
+    assert added <= {"sklearn_twostage", "sklearn", "scipy", "numpy", "joblib"}
