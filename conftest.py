@@ -1,5 +1,10 @@
-"""Leave out the doctests that need PyTorch where it is not installed."""
+"""Settings for the tests and the doctests alike."""
 
+import os
 from importlib.util import find_spec
+
+# The tests run in one process a core, where further threads would only fight.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
 
 collect_ignore = [] if find_spec("torch") else ["sklearn_twostage/neural", "doc/guide/neural.rst"]
