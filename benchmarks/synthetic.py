@@ -68,9 +68,7 @@ class Trial:
         """Fit a baseline that learns its own scores, from x, the bins of x, and z."""
         expand = make_column_transformer((columns_and_bins(), [0]), remainder="passthrough")
         params.update(self.common, alpha=1 / (C * len(self.y)))
-        return [
-            make_pipeline(expand, baseline(c, **params)).fit(self.table, self.y) for c in COSTS
-        ]
+        return [make_pipeline(expand, baseline(c, **params)).fit(self.table, self.y) for c in COSTS]
 
 
 METHODS = {

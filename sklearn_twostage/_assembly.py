@@ -1,6 +1,6 @@
 """Resolve the parameters of ``TwoStageClassifier``, "auto" included, into a training problem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -151,7 +151,9 @@ def _sample(n_rows: int, size: int, seed: int) -> Ints:
     return np.sort(np.random.default_rng(seed).permutation(n_rows)[:size])
 
 
-def _run(jobs: list[Callable[[], Any]], recipe: Recipe, log: Callable[[str], None]) -> list[Any]:
+def _run(
+    jobs: Sequence[Callable[[], Any]], recipe: Recipe, log: Callable[[str], None]
+) -> list[Any]:
     """Run jobs in one flat batch, so that joblib can share the cores out among them."""
     results: list[Any] = []
     if jobs:
@@ -208,8 +210,10 @@ def _block(
         rows = np.flatnonzero(known)[:10_000]
         patterns = np.unique(fingerprints(features[rows], 0) + np.pi * data.y[rows])
         alpha = min(1e-3, 1 / data.weight.sum()) if len(patterns) < _FEW_ROWS else np.nan
-    shape = (*features.shape, len(data.classes))
-    solver = _choose_solver(recipe.solver, *shape, sparse.issparse(features))
+    n_rows, width = features.shape
+    solver = _choose_solver(
+        recipe.solver, n_rows, width, len(data.classes), sparse.issparse(features)
+    )
     rows_and_costs = (features, data.y, data.weight, 1.0 * known, data.regret)
     return HingeBlock(*rows_and_costs, solver, link_kind, alpha, guide_alpha)
 

@@ -19,7 +19,6 @@ from ._input.call_forms import accepts_x_z_y
 from ._input.folds import make_folds
 from ._input.training_data import TrainingData
 from ._state import atomic_fit, draw_seed
-from ._training.policy import Outcome
 from ._typing import Cost, Floats, Ints, Seed, Table
 
 #: With the gain router, joint rounds are tried at this many costs of a path.
@@ -47,7 +46,7 @@ def _fit_path(
     if shared.router_ == "gain" and len(cs) > _N_ANCHORS:
         for run in np.array_split(np.argsort(levels), _N_ANCHORS):
             trained_at[run] = run[len(run) // 2]
-    outcomes: dict[int, Outcome] = {i: trainer.train(costs[i]) for i in np.unique(trained_at)}
+    outcomes = {i: trainer.train(costs[i]) for i in np.unique(trained_at)}
     models = []
     for c, anchor in zip(cs, trained_at, strict=True):
         model = copy(shared)
@@ -323,7 +322,7 @@ class TwoStageClassifierCV(TwoStageWrapper):
             settings["cv"] = list(self.cv)  # it is read twice
         model = TwoStageClassifier(0.0, **settings)
         data = model._read(X, y, Z, sample_weight, groups)
-        complete = data.bought[:, data.bought.any(axis=0)].all(axis=1)
+        complete = np.asarray(data.bought[:, data.bought.any(axis=0)].all(axis=1))
         folds = make_folds(model.cv, data, draw_seed(self.random_state))
         folds = [(train, test[complete[test]]) for train, test in folds if complete[test].any()]
         if not folds:

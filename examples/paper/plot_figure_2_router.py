@@ -3,10 +3,10 @@ Figure 2: the learned router
 ============================
 
 Two routers, learned from 10,000 labelled rows, against the optimal one. Both look for one strip in
-each of the K - 1 bins, and the strips narrow as the cost rises. The paper's router, a sigmoid trained
-on hinge_c over kernel stages, is ragged. The gain router over binned logistic stages, which is the
-best setting in :doc:`/benchmarks/synthetic`, is cleaner. An edge is hard to place, because near it
-deferring and keeping cost almost the same.
+each of the K - 1 bins, and the strips narrow as the cost rises. The paper's router, a sigmoid
+trained on hinge_c over kernel stages, is ragged. The gain router over binned logistic stages, which
+is the best setting in :doc:`/benchmarks/synthetic`, is cleaner. An edge is hard to place, because
+near it deferring and keeping cost almost the same.
 """
 
 import matplotlib.pyplot as plt
@@ -23,9 +23,11 @@ stage = make_pipeline(
     make_union("passthrough", OptimalQuantizer(encode="onehot-dense")),
     LogisticRegression(C=100, solver="newton-cholesky"),
 )
-settings = {
-    "hinge_c router": dict(kernel="rbf", gamma=10, n_components=120, alpha=1e-5, router="surrogate"),
-    "gain router": dict(first_stage=stage, second_stage=stage),
+templates = {
+    "hinge_c router": TwoStageClassifier(
+        kernel="rbf", gamma=10, n_components=120, alpha=1e-5, router="surrogate", random_state=0
+    ),
+    "gain router": TwoStageClassifier(first_stage=stage, second_stage=stage, random_state=0),
 }
 
 grid, costs = np.linspace(-1, 1, 1000)[:, None], [0.03, 0.07]
@@ -37,8 +39,7 @@ for column, n_classes in zip(axes.T, (3, 5), strict=True):
         ax.fill_between(grid[:, 0], task.bayes_defer(grid, c), fc="0.85", label="optimal router")
         ax.axhline(0.5, color="0.4", linestyle=":", label="defer above this line")
         ax.set(title=f"K = {n_classes}, c = {c}", xticks=np.linspace(-1, 1, 5))
-    for name, setting in settings.items():
-        template = TwoStageClassifier(**setting, random_state=0)
+    for name, template in templates.items():
         for ax, model in zip(column, cost_path(template, X, y, Z=Z, cs=costs), strict=True):
             ax.plot(grid, model.defer_proba(grid), label=name)
 fig.supxlabel("x")

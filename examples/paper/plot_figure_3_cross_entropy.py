@@ -4,8 +4,9 @@ Figure 3: cross-entropy learns another router
 
 The cross-entropy surrogate defers where z carries more than g(c) nats about the class. On this task
 z carries between 0.031 and 0.038 nats everywhere, whether or not it can change the answer. So with
-g(c) = c even the surrogate's own optimum goes from deferring every row to deferring none within that
-narrow range, while the optimal strips hardly move. A fitted router follows the noise in between.
+g(c) = c even the surrogate's own optimum goes from deferring every row to deferring none within
+that narrow range, while the optimal strips hardly move. A fitted router follows the noise in
+between.
 """
 
 import matplotlib.pyplot as plt

@@ -4,8 +4,9 @@ Figure 4: the risk during training
 
 The paper follows a network over its epochs. Here a round solves both stages exactly and then refits
 the router, and round 0 trains the stages separately. Every round lowers the training objective. The
-population risk is within about 0.01 of the Bayes risk from the start: kernel stages that are flexible
-enough for all rows gain little from specialising, and can overfit the rows that they are given.
+population risk is within about 0.01 of the Bayes risk from the start: kernel stages that are
+flexible enough for all rows gain little from specialising, and can overfit the rows that they are
+given.
 """
 
 import matplotlib.pyplot as plt

@@ -25,7 +25,7 @@ def gain_advantage(gain: Floats, costs: Floats) -> Floats:
 
 def z_score(values: Floats, weight: Floats) -> float:
     """Return the weighted mean of ``values`` in standard errors, taking zero as their mean."""
-    return float(weight @ values / np.sqrt(max(weight @ values**2, 1e-300)))
+    return float(weight @ values / np.sqrt(max(float(weight @ values**2), 1e-300)))
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,8 @@ def _forests(
     table: Floats, target: Floats, weight: Floats, folds: Folds, seed: int
 ) -> tuple[list[ExtraTreesRegressor], Floats]:
     """Return a forest for each fold, and their out-of-fold predictions."""
-    forests, held_out = [], np.zeros(len(target))
+    forests: list[ExtraTreesRegressor] = []
+    held_out = np.zeros(len(target))
     for train, test in folds:
         if len(train) and len(test):
             forest = ExtraTreesRegressor(
@@ -123,11 +124,11 @@ def _fit_gain(
     if not all(len(train) for train, _ in folds):  # only one split's test rows have a gain
         part = np.arange(len(target)) % 3
         folds = [(np.flatnonzero(part != k), np.flatnonzero(part == k)) for k in range(3)]
-    slope = float(weight @ target / max(weight @ design.doubt, 1e-12))
+    slope = float(weight @ target) / max(float(weight @ design.doubt), 1e-12)
     residual = target - slope * design.doubt
     coef, smooth = _ridge(design, residual, weight, folds)
     forests: list[ExtraTreesRegressor] = []
-    rough = np.zeros(len(target))
+    rough: Floats = np.zeros(len(target))
     if seed is not None and not sparse.issparse(design.view.columns):
         forests, rough = _forests(design.for_trees(smooth), residual, weight, folds, seed)
     parts, root = np.column_stack([smooth, rough]), np.sqrt(weight)
@@ -177,7 +178,7 @@ class GainLearner:
         # second stage's probabilities, which a fixed kernel gets wrong more often.
         self.trust = 0.6 if scores else 0.3
         self.neighbourhoods = Neighbourhoods(view.columns, weights[:, 0], seed)
-        self.typical_error = max(np.average(view.margin()[1], weights=weights[:, 0]), 1e-6)
+        self.typical_error = max(float(np.average(view.margin()[1], weights=weights[:, 0])), 1e-6)
         self.design = Design.of(view, self.neighbourhoods, self.typical_error)
 
     def fit(self, probas: list[Floats]) -> tuple[GainRouter, Floats]:

@@ -122,7 +122,7 @@ def _fit_additive(warp: Warp, columns: Floats, targets: Targets) -> Piece:
     design = basis(columns)
     train, test = probe = _probe(targets)
     model = LogisticRegression(tol=1e-3, max_iter=1000, warm_start=True)
-    best = (np.inf, 0.0, np.empty(0))
+    best: tuple[float, float, Floats] = (np.inf, 0.0, np.empty(0))
     for C in 0.01 * 5.0 ** np.arange(6):
         proba = fit_scorer(model.set_params(C=C), design, targets, train)(design[test])
         if (loss := _log_loss(proba, targets, test)) >= best[0]:

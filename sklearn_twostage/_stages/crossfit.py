@@ -41,7 +41,7 @@ class Targets:
 class Scorer(Protocol):
     """A fitted model that gives a probability to every class of the problem."""
 
-    def __call__(self, table: Table) -> Floats: ...
+    def __call__(self, table: Table, /) -> Floats: ...
 
 
 @dataclass

@@ -76,7 +76,7 @@ class _LogLoss:
         within = -(means @ means.T)
         for k, own in enumerate(np.split(np.arange(len(within)), self.n_classes)):
             within[np.ix_(own, own)] += (shared * mass[k]) @ shared.T
-        among_terms = np.tensordot(weighted, centred, [(1, 2), (1, 2)])
+        among_terms = np.tensordot(weighted, centred, ((1, 2), (1, 2)))
         return gradient, np.block([[among_terms, cross], [cross.T, within]])
 
 

@@ -99,7 +99,10 @@ class HingeBlock:
         solutions: list[HingeSolution] = []
         for k, (train, _) in enumerate(folds):
             start = previous.solutions[k] if previous else solutions[-1] if solutions else None
-            solutions.append(self.solve(emphasis, start, train))
+            # Rows that no split tests have no classifier scores. A head on such scores is too
+            # small to overfit, so it may learn from the test rows if there are no others.
+            has_rows = self.link_kind != "pooled" or self.known[train].any()
+            solutions.append(self.solve(emphasis, start, train if has_rows else None))
         scores, tested = self._held_out([solution.coef for solution in solutions], folds)
         weight = self.weight * self.known * emphasis
         guide = self._guide(folds, weight) if self.link_kind == "guided" else None
@@ -140,14 +143,16 @@ class HingeBlock:
         weight = self.weight * self.known
         size = weight @ row_norms(self.features, squared=True) / weight.sum()
         # One fold settles it on many rows.
-        enough = np.searchsorted(np.cumsum([weight[test].sum() for _, test in folds]), 1500) + 1
+        enough = (
+            int(np.searchsorted(np.cumsum([weight[test].sum() for _, test in folds]), 1500)) + 1
+        )
         starts: list[HingeSolution | None] = [None] * min(enough, len(folds))
         best_loss, best_alpha = np.inf, np.nan
         for alpha in size / self.weight.sum() * 4.0 ** -np.arange(-1, 7):
             block, loss = replace(self, alpha=alpha), 0.0
             for k, (train, test) in enumerate(folds[:enough]):
                 starts[k] = solution = block.solve(start=starts[k], rows=train)
-                loss += weight[test] @ block.losses(solution.coef)[test]
+                loss += float(weight[test] @ block.losses(solution.coef)[test])
             if loss >= best_loss * (1 - 2e-3):
                 break
             best_loss, best_alpha = loss, alpha

@@ -107,7 +107,7 @@ class GainTrainer:
 
     def _refit(self, kept: _Round, costs: Floats) -> tuple[list[Head], int]:
         """Solve the heads on all rows, weighted as they were in the folds."""
-        routes = np.zeros(self.problem.known.shape)
+        routes: Floats = np.zeros(self.problem.known.shape)
         if (router := kept.trained_for) is not None:
             advantage = map_rows(
                 lambda rows: router.advantage(self._view(rows), costs[rows]), len(costs)

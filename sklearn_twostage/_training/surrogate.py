@@ -35,7 +35,8 @@ class SurrogateTrainer:
         blocks, available = self.problem.blocks, self.problem.available(costs)
         n_classes = len(blocks[0].regret)
         charges = np.column_stack([np.zeros(len(costs)), costs]) * n_classes / (n_classes - 1)
-        solutions, trained_for = self.initial, np.ones(available.shape)
+        solutions = self.initial
+        trained_for: Floats = np.ones(available.shape)
         router, objective = self._route(solutions, charges, available, None)
         history, n_iter = [objective], sum(solution.n_iter for solution in solutions)
         while len(history) <= self.max_rounds and available[:, 1:].any():

@@ -45,7 +45,9 @@ def fit_models():
         (ts.TwoStageClassifier(**paper, solver="subgradient", tol=0.05), wide),
         (ts.TwoStageClassifier(**paper, **stages), numbers),
         (
-            ts.TwoStageClassifier(**paper, second_stage=LogisticRegression()),
+            ts.TwoStageClassifier(
+                **paper, second_stage=LogisticRegression(), on_missing="first_stage"
+            ),
             np.where(~lone_row[:, None] & [False, False, True], np.nan, numbers),
         ),
         (ts.TwoStageClassifierCV([0.05], price=0.05, cv=2, **paper), numbers),
