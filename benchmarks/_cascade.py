@@ -1,6 +1,7 @@
 """The rival: two separate classifiers and a confidence threshold, without this package."""
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier, VotingClassifier
 from sklearn.impute import SimpleImputer
@@ -38,6 +39,11 @@ class Cascade:
     def __init__(self, first, second, seed=0):
         self.stages = [first, second]
         self.cv = StratifiedKFold(3, shuffle=True, random_state=seed)
+
+    @classmethod
+    def of(cls, learner, seed):
+        """Return a cascade for raw frames, with one of ``LEARNERS`` in both stages."""
+        return cls(*(on_raw_columns(clone(LEARNERS[learner])) for _ in range(2)), seed)
 
     def fit(self, cheap, whole, y):
         first, second = (

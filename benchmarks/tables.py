@@ -13,10 +13,9 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from _cascade import LEARNERS, Cascade, on_raw_columns
+from _cascade import LEARNERS, Cascade
 from _tables import load_tables, split
 from scipy.stats import gmean
-from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from sklearn_twostage import TwoStageClassifier
@@ -38,7 +37,7 @@ def ours(table, seed, params):
 
 def rival(table, seed, name):
     X, X_test, y, y_test = split(table, seed)
-    cascade = Cascade(*(on_raw_columns(clone(LEARNERS[name])) for _ in range(2)), seed)
+    cascade = Cascade.of(name, seed)
     start = time.process_time()
     cascade.fit(X[table.cheap], X, y)
     seconds = time.process_time() - start
