@@ -17,12 +17,13 @@ from threadpoolctl import threadpool_limits
 from sklearn_twostage import TwoStageClassifier, cost_path
 
 
-def compare(table, router):
+def compare(table, router, kernel):
     X, X_test, y, y_test = split(table, 0)
     cs = np.geomspace(min(table.prices), max(table.prices), 20)
     model = TwoStageClassifier(
         costly_features=table.costly, router=router, on_missing="first_stage", random_state=0
     )
+    model.set_params(kernel=kernel)
     start = time.process_time()
     path = cost_path(model, X, y, cs=cs)
     middle = time.process_time()
@@ -41,6 +42,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder")
     parser.add_argument("--sets", nargs="+", help="run only these tables")
+    parser.add_argument("--kernel", default="auto")
     args = parser.parse_args()
     print(
         f"{'table':18}{'router':11}{'fit s':>8}{'path s':>8}{'in fits':>8}{'mean':>9}{'largest':>9}"
@@ -48,7 +50,7 @@ def main():
     for table in load_tables(args.folder):
         if table.name in (args.sets or [table.name]):
             for router in ("gain", "surrogate"):
-                compare(table, router)
+                compare(table, router, args.kernel)
 
 
 if __name__ == "__main__":

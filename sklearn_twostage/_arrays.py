@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_twostage._typing import Floats, Ints
+from ._typing import Floats, Ints
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:

@@ -86,9 +86,10 @@ class TwoStageClassifier(BaseTwoStage):
         ``"surrogate"`` is a sigmoid trained on hinge_c itself, as in the paper. ``"auto"`` is
         ``"gain"``.
     first_stage : estimator, default=None
-        A transformer or classifier for the raw cheap columns. `kernel` applies after a
-        transformer. A classifier is cross-fitted, unless it is a ``FrozenEstimator``, and its
-        scores go straight to the hinge head. None encodes, imputes and scales the columns.
+        A transformer or classifier for the raw cheap columns. A transformer is fitted once, on
+        all rows, and `kernel` applies after it. A classifier is cross-fitted, unless it is a
+        ``FrozenEstimator``, and its scores go straight to the hinge head. None encodes, imputes
+        and scales the columns.
     second_stage : estimator, default=None
         The same for the cheap and costly columns together. Each option gets a clone.
     cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None

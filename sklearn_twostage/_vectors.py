@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ._input.checks import check_indexes
 from ._input.header import listing
-from ._input.tables import as_array, is_pandas
+from ._input.tables import as_array
 from ._typing import Bools
 
 
@@ -22,13 +23,7 @@ def common_length(vectors: dict[str, Any], optional: dict[str, Any]) -> int:
                 f"{name} must have one value for each of the {shapes[first][0]} rows of {first}, "
                 f"got shape {shape}."
             )
-    indexed = [name for name, values in arguments.items() if is_pandas(values)]
-    for name in indexed[1:]:
-        if not arguments[name].index.equals(arguments[indexed[0]].index):
-            raise ValueError(
-                f"{indexed[0]} and {name} have different indexes, so their rows may not match. "
-                f"Align them, or pass {name}.to_numpy() to match rows by position."
-            )
+    check_indexes(shapes[first][0], **arguments)
     return shapes[first][0]
 
 

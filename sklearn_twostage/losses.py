@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
-from sklearn_twostage._arrays import as_class_indices, as_cost_matrix, as_finite
-from sklearn_twostage._typing import Floats, Ints
+from ._arrays import as_class_indices, as_cost_matrix, as_finite
+from ._typing import Floats, Ints
 
 __all__ = ["cross_entropy_c_loss", "hinge_c_loss", "zero_one_c_loss"]
 

@@ -1,6 +1,5 @@
 """Out-of-fold class probabilities from scikit-learn classifiers."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +18,7 @@ from .._input.checks import label_codes
 from .._input.folds import Folds
 from .._input.header import listing
 from .._input.tables import column_values, is_polars, take_rows
+from .._input.warn import warn_caller
 from .._typing import Bools, Floats, Ints, Table
 from .pool import softmax
 
@@ -218,11 +218,9 @@ def classifier_jobs(classifier: Any, table: Table, targets: Targets) -> list[Job
     if isinstance(classifier, FrozenEstimator):
         return [partial(_score_frozen, classifier, table, targets)]
     if targets.relative_weight() is not None and weight_parameter(classifier) is None:
-        warnings.warn(
+        warn_caller(
             f"{type(classifier).__name__} takes no sample_weight, so the weights apply only to "
-            "the rest of the model. Use a classifier that takes them.",
-            UserWarning,
-            stacklevel=2,
+            "the rest of the model. Use a classifier that takes them."
         )
     return [
         partial(_fit_on_copy, classifier, table, targets),

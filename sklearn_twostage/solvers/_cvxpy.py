@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from sklearn_twostage.solvers._problem import Bounds
+from ._problem import Bounds
 
 # A reference should be exact, and the last digits cost an interior-point method little.
 _ACCURACY = 1e-10

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from sklearn_twostage._typing import Bools, Floats, Ints, Matrix
-from sklearn_twostage.solvers._problem import Problem, inner
+from .._typing import Bools, Floats, Ints, Matrix
+from ._problem import Problem, inner
 
 # Rows of X that are gathered at a time.
 _CHUNK_ROWS = 1024

@@ -18,9 +18,9 @@ repeated rows give the same iterates.
 import numpy as np
 from scipy.optimize import brentq
 
-from sklearn_twostage._typing import Floats, Ints
-from sklearn_twostage.solvers._hessian import Hessian
-from sklearn_twostage.solvers._problem import Bounds, Problem, Start, inner
+from .._typing import Floats, Ints
+from ._hessian import Hessian
+from ._problem import Bounds, Problem, Start, inner
 
 _MAX_ITER = 1000
 # Widths, in units of the offset 1 / (K - 1). From zero, the first puts every term at position 1/2.

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_twostage._typing import Floats, Ints, Matrix
+from .._typing import Floats, Ints, Matrix
 
 
 class Problem:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from sklearn_twostage._typing import Floats, Ints, Matrix
+from .._typing import Floats, Ints, Matrix
 
 # Entries of X that may always be copied: 32 MB.
 _SMALL = 2**22

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sklearn_twostage._typing import Floats
+from .._typing import Floats
 
 
 @dataclass(frozen=True, eq=False)

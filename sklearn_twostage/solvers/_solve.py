@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_twostage._arrays import as_class_indices, as_cost_matrix, as_finite, as_floats
-from sklearn_twostage._typing import Floats, Ints, Matrix, Seed
-from sklearn_twostage.solvers._cvxpy import solve_cvxpy
-from sklearn_twostage.solvers._limits import check_limits
-from sklearn_twostage.solvers._newton import solve_newton
-from sklearn_twostage.solvers._problem import Bounds, Problem, Start, inner
-from sklearn_twostage.solvers._shrink import drop_idle_directions, drop_idle_rows
-from sklearn_twostage.solvers._solution import HingeSolution
-from sklearn_twostage.solvers._subgradient import solve_subgradient
+from .._arrays import as_class_indices, as_cost_matrix, as_finite, as_floats
+from .._typing import Floats, Ints, Matrix, Seed
+from ._cvxpy import solve_cvxpy
+from ._limits import check_limits
+from ._newton import solve_newton
+from ._problem import Bounds, Problem, Start, inner
+from ._shrink import drop_idle_directions, drop_idle_rows
+from ._solution import HingeSolution
+from ._subgradient import solve_subgradient
 
 
 def solve_hinge(

@@ -13,8 +13,8 @@ from math import ceil
 
 import numpy as np
 
-from sklearn_twostage._typing import Floats, Ints, Matrix
-from sklearn_twostage.solvers._problem import Bounds, Problem, Start, inner
+from .._typing import Floats, Ints, Matrix
+from ._problem import Bounds, Problem, Start, inner
 
 _MIN_BATCH_ROWS = 32
 _MAX_BATCHES = 128
