@@ -8,14 +8,15 @@ from scipy.optimize import nnls
 from sklearn.ensemble import ExtraTreesRegressor
 
 from .._input.folds import Folds, restrict_folds
-from .._typing import Floats, Ints
+from .._typing import Bools, Floats, Ints
 from .view import CheapView, Neighbourhoods
 
 _PENALTIES = (1e5, 300, 60, 12, 2.5, 0.5, 0.1)
 #: The gain that moves the log-odds of deferring by 1, in units of the worst error.
 _SOFTNESS = 0.02
-#: One-sided 90% normal quantile: with less evidence that an option helps, it is never bought.
-_EVIDENCE = 1.28
+#: An option is never bought unless it lowers the held-out error or the log loss by this many
+#: standard errors. The log loss shows a small gain on far fewer rows.
+_ERROR_EVIDENCE, _LOG_LOSS_EVIDENCE = 1.28, 2.0
 
 
 def gain_advantage(gain: Floats, costs: Floats) -> Floats:
@@ -113,12 +114,7 @@ def _forests(
 
 
 def _fit_gain(
-    design: Design,
-    observed: Floats,
-    target: Floats,
-    weight: Floats,
-    folds: Folds,
-    seed: int | None,
+    design: Design, target: Floats, weight: Floats, folds: Folds, seed: int | None
 ) -> tuple[GainModel, Floats]:
     """Return the model of ``target`` and its out-of-fold gains. Forests need a ``seed``."""
     if not all(len(train) for train, _ in folds):  # only one split's test rows have a gain
@@ -135,8 +131,6 @@ def _fit_gain(
     shrinkage = nnls(parts * root[:, None], root * residual)[0]
     shrinkage /= max(shrinkage.sum(), 1.0)
     held_out = slope * design.doubt + parts @ shrinkage
-    if z_score(np.maximum(held_out, 0) * observed, weight) < _EVIDENCE:
-        return GainModel(0.0, coef, [], np.zeros(2)), np.zeros(len(target))
     return GainModel(slope, coef, forests if shrinkage[1] else [], shrinkage), held_out
 
 
@@ -146,7 +140,7 @@ class GainRouter:
 
     neighbourhoods: Neighbourhoods
     typical_error: float
-    models: list[GainModel | None]  # None for an option that no row bought
+    models: list[GainModel | None]  # None for an option that was not shown to help
 
     def gain(self, view: CheapView) -> Floats:
         design = Design.of(view, self.neighbourhoods, self.typical_error)
@@ -176,34 +170,42 @@ class GainLearner:
         self.tree_seed = seed if scores else None
         # The observed gain is unbiased but noisy. The expected one is smooth but trusts the
         # second stage's probabilities, which a fixed kernel gets wrong more often.
-        self.trust = 0.6 if scores else 0.3
+        self.trust = 0.75 if scores else 0.3
         self.neighbourhoods = Neighbourhoods(view.columns, weights[:, 0], seed)
         self.typical_error = max(float(np.average(view.margin()[1], weights=weights[:, 0])), 1e-6)
         self.design = Design.of(view, self.neighbourhoods, self.typical_error)
 
     def fit(self, probas: list[Floats]) -> tuple[GainRouter, Floats]:
         """Return the router for the stages' held-out probabilities, and its held-out gains."""
-        regret = self.design.view.regret
-        first = (probas[0] @ regret).argmin(axis=1)
         models: list[GainModel | None] = []
         gains = np.zeros((len(self.y), len(probas) - 1))
         for option, proba in enumerate(probas[1:]):
             known = (self.weights[:, [0, option + 1]] > 0).all(axis=1)
-            if not known.any():
-                models.append(None)
-                continue
-            rows = np.flatnonzero(known)
-            expected_cost = proba[rows] @ regret
-            second = expected_cost.argmin(axis=1)
-            observed = regret[self.y[rows], first[rows]] - regret[self.y[rows], second]
-            expected = expected_cost[np.arange(len(rows)), first[rows]] - expected_cost.min(axis=1)
-            model, gains[rows, option] = _fit_gain(
-                self.design if known.all() else self.design.take(rows),
-                observed,
-                self.trust * expected + (1 - self.trust) * observed,
-                self.weights[rows, 0],
-                restrict_folds(self.folds, known),
-                self.tree_seed,
-            )
+            model = None
+            if known.any():
+                model, gains[known, option] = self._fit_option(probas[0], proba, known)
             models.append(model)
         return GainRouter(self.neighbourhoods, self.typical_error, models), gains
+
+    def _fit_option(
+        self, before: Floats, after: Floats, known: Bools
+    ) -> tuple[GainModel | None, Floats]:
+        """Learn the gain on the ``known`` rows, from the probabilities without and with Z."""
+        regret, rows = self.design.view.regret, np.flatnonzero(known)
+        y, weight = self.y[rows], self.weights[rows, 0]
+        first, expected_cost = (before[rows] @ regret).argmin(axis=1), after[rows] @ regret
+        observed = regret[y, first] - regret[y, expected_cost.argmin(axis=1)]
+        expected = expected_cost[np.arange(len(rows)), first] - expected_cost.min(axis=1)
+        model, held_out = _fit_gain(
+            self.design if known.all() else self.design.take(rows),
+            self.trust * expected + (1 - self.trust) * observed,
+            weight,
+            restrict_folds(self.folds, known),
+            self.tree_seed,
+        )
+        information = np.log((after[rows, y] + 1e-3) / (before[rows, y] + 1e-3))
+        helps = (
+            z_score(np.maximum(held_out, 0) * observed, weight) >= _ERROR_EVIDENCE
+            or z_score(information, weight) >= _LOG_LOSS_EVIDENCE
+        )
+        return (model, held_out) if helps else (None, np.zeros(len(rows)))

@@ -20,6 +20,7 @@ WITHOUT_Z = [
     TwoStageClassifier(kernel="rbf", **PAPER, **SMALL),
 ]
 WITH_Z = [
+    TwoStageClassifier(kernel="linear", **ONE_TABLE),
     TwoStageClassifier(kernel="linear", **PAPER, **ONE_TABLE),
     TwoStageClassifier(kernel="rbf", router="surrogate", **ONE_TABLE),
     TwoStageClassifier(kernel="rbf", **ONE_TABLE),

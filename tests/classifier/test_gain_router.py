@@ -17,6 +17,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from sklearn_twostage import TwoStageClassifier
+from sklearn_twostage.oracles import GaussianTask
 
 X_NEW, Z_NEW, Y_NEW = sample(2000, seed=99)
 
@@ -126,6 +127,14 @@ def test_noise_is_not_bought_even_when_it_is_cheap(kernel):
     X, _, y = sample(400)
     noise = np.random.default_rng(1).normal(size=(400, 10))
     assert model(0.01, kernel=kernel).fit(X, noise, y).defer(X_NEW).mean() < 0.1
+
+
+def test_a_small_gain_is_found_where_errors_alone_cannot_show_it():
+    """Z lowers the Bayes error from 0.252 to 0.232, which the errors on 1,000 rows often hide."""
+    task = GaussianTask([[0, 0], [4 / 3, 0.6]], n_cheap=1)
+    for seed in range(10):
+        X, Z, y = task.sample(1000, random_state=seed)
+        assert model(c=0.005).fit(X, Z, y).defer(X).mean() > 0.3
 
 
 def test_every_row_is_bought_when_only_z_tells():
