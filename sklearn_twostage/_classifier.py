@@ -125,7 +125,7 @@ class TwoStageClassifier(BaseTwoStage):
         Each stage's solver.
     router_ : str
         ``"gain"`` or ``"surrogate"``.
-    objective_history_ : ndarray of shape (n_rounds_ + 1,)
+    objective_history_ : ndarray of shape (`n_rounds_` + 1,)
         The objective after separate training and after each round that was kept; it never
         rises. It is the penalised hinge_c risk with the surrogate router, and the out-of-fold
         0-1-c risk with the gain router, in units of the worst error.
@@ -135,7 +135,7 @@ class TwoStageClassifier(BaseTwoStage):
         Number of solver iterations that led to the stages.
     n_features_in_ : int
         Number of columns of X in :meth:`fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if all are strings.
 
     See Also

@@ -221,7 +221,7 @@ class TwoStageClassifierCV(TwoStageWrapper):
         Solver iterations of `best_estimator_`.
     n_features_in_ : int
         Number of columns of X in :meth:`fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if all are strings.
 
     Examples

@@ -87,7 +87,7 @@ class BudgetedDeferral(MetaEstimatorMixin, TwoStageWrapper):
         As in the two-stage model.
     n_features_in_ : int
         The number of columns of the table that ``estimator_`` was fitted on.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if all are strings.
 
     See Also

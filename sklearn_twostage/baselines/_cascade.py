@@ -68,7 +68,7 @@ class ConfidenceCascade(Baseline):
         The cost matrix in the order of ``classes_``.
     n_features_in_ : int
         Number of columns of X in fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if X had any.
 
     See Also

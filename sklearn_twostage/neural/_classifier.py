@@ -83,7 +83,7 @@ class TwoStageMLPClassifier(BaseTwoStage):
         Epochs of the longest phase. If that is `max_iter`, more epochs may help.
     n_features_in_ : int
         Number of columns of X seen in fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if they are all strings.
 
     See Also
