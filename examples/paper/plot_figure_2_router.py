@@ -25,7 +25,7 @@ stage = make_pipeline(
 )
 templates = {
     "hinge_c router": TwoStageClassifier(
-        kernel="rbf", gamma=10, n_components=120, alpha=1e-5, router="surrogate", random_state=0
+        kernel="rbf", gamma=10, router="surrogate", random_state=0
     ),
     "gain router": TwoStageClassifier(first_stage=stage, second_stage=stage, random_state=0),
 }

@@ -16,9 +16,7 @@ from sklearn_twostage.oracles import SlantedSigmoidTask
 
 task, costs, rounds = SlantedSigmoidTask(n_classes=5), [0.03, 0.05, 0.07], range(3)
 X, Z, y = task.sample(10_000, random_state=0)
-hinge = TwoStageClassifier(
-    kernel="rbf", gamma=10, n_components=120, alpha=1e-5, router="surrogate", random_state=0
-)
+hinge = TwoStageClassifier(kernel="rbf", gamma=10, router="surrogate", random_state=0)
 paths = [cost_path(hinge.set_params(max_rounds=n), X, y, Z=Z, cs=costs) for n in rounds]
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")
