@@ -19,6 +19,8 @@ extensions = [
 templates_path = ["_templates"]
 exclude_patterns = ["_build", "_templates"]
 default_role = "literal"
+smartquotes = False
+toc_object_entries_show_parents = "hide"
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
@@ -46,7 +48,8 @@ def write_mathml(display):
     """Return a visitor that writes formulas as MathML, which needs no script and no network."""
 
     def visit(translator, node):
-        translator.body.append(convert(node.astext(), display=display))
+        formula = convert(node.astext(), display=display)
+        translator.body.append(f"<p>{formula}</p>" if display == "block" else formula)
         raise SkipNode
 
     return visit, None
