@@ -102,7 +102,8 @@ class JudgedModel:
                 f"model.{method} must return one value a row, shape {(self.n_rows,)}; got shape "
                 f"{answer.shape}."
             )
-        valid = np.isin(answer, np.arange(n_codes)) & (answer.dtype.kind not in "SU")
+        is_text = answer.dtype.kind in "SU"
+        valid = np.zeros(self.n_rows, dtype=bool) if is_text else np.isin(answer, range(n_codes))
         if not valid.all():
             raise ValueError(
                 f"model.{method} must return integers from 0 to {n_codes - 1}, but returned "

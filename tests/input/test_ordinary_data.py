@@ -143,8 +143,9 @@ def test_series_as_z(name):
 def test_constant_empty_and_identifier_columns_change_nothing(name):
     padded = TABLE.assign(constant=7, word="same", empty=np.nan, level_2=None, level_3=0.1)
     padded["id"] = [f"patient {i}" for i in range(N)]
+    subject = Subject(name)
     with pytest.warns(UserWarning, match="Column 'id' of X.*identifier") as caught:
-        answers = Subject(name).run(padded)
+        answers = subject.run(padded)
     assert {Path(warning.filename).name for warning in caught} == {"input_cases.py"}
     expected = clean(name)[1]
     if name == "divergence":  # the same cells, in any order
