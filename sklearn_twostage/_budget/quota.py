@@ -1,14 +1,12 @@
 """Rank rows for a budget, and find the cut-off: an order statistic with a lottery for ties."""
 
-import hashlib
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import stats
 
-from .._input.cells import as_category, as_date, as_number, is_missing
-from .._input.tables import column_values, take_rows
+from .._input.row_hash import row_uniforms
+from .._input.tables import take_rows
 from .._typing import Bools, Floats, Table
 
 #: Advantages closer than this tie, so rounding in a batch's matrix products decides nothing.
@@ -32,7 +30,7 @@ class Cutoff:
         passing = priority > self.priority
         tied = np.flatnonzero(priority == self.priority)
         if len(tied):
-            passing[tied] = tickets(take_rows(cheap, tied)) > self.ticket
+            passing[tied] = row_uniforms(take_rows(cheap, tied)) > self.ticket
         return passing
 
     def shift(self, advantage: Floats, cheap: Table) -> Floats:
@@ -79,7 +77,7 @@ class Claims:
             return Cutoff(-np.inf)
         level = self.priority[order[over.argmax()]]
         tied = self.where(self.priority == level)
-        ticket = tickets(tied.cheap)
+        ticket = row_uniforms(tied.cheap)
         order = np.argsort(-ticket)
         over = self.weight[self.priority > level].sum() + np.cumsum(tied.weight[order]) > allowance
         return Cutoff(float(level), float(ticket[order[over.argmax()]]))
@@ -119,55 +117,3 @@ def rows_needed(budget: float, confidence: float | None) -> int:
     if confidence is None:
         return int(np.ceil(1 / budget - 1 - 1e-9))
     return int(np.ceil(np.log1p(-confidence) / np.log1p(-budget)))
-
-
-def tickets(cheap: Table) -> Floats:
-    """Draw a number in [0, 1) for each row, as a hash of its cells.
-
-    A row gets the same ticket in any batch, container and process. Zeros add nothing to the
-    hash, so that sparse and dense rows agree.
-    """
-    total = np.zeros(cheap.shape[0], dtype=np.uint64)
-    if sparse.issparse(cheap):
-        cells = cheap.astype(np.float64).tocoo()
-        cells.sum_duplicates()
-        np.add.at(total, cells.row, _hash_cells(cells.data, cells.col))
-    else:
-        for j in range(cheap.shape[1]):
-            total += _hash_cells(_as_numbers(column_values(cheap, j)[0]), np.array([j]))
-    return (_scramble(total) >> np.uint64(11)) / 2.0**53
-
-
-def _as_numbers(values: np.ndarray) -> Floats:
-    if values.dtype.kind in "biuf":
-        return values.astype(np.float64)
-    return np.array([_as_number(cell) for cell in values])
-
-
-def _as_number(cell: Any) -> float:
-    if is_missing(cell) or (isinstance(cell, np.timedelta64) and np.isnat(cell)):
-        return np.nan
-    for number in (as_number(cell), as_date(cell)):
-        if number is not None:
-            return number
-    digest = hashlib.blake2b(as_category(cell).encode(errors="replace"), digest_size=6).digest()
-    return float(int.from_bytes(digest, "big"))
-
-
-def _hash_cells(values: Floats, column: np.ndarray) -> np.ndarray:
-    # Whole numbers may be identifiers and stay exact. The rest is rounded to single precision,
-    # which is all that survives a float32 copy or an upstream matrix product.
-    fractional = values != np.round(values)
-    values = values.copy()
-    values[fractional] = values[fractional].astype(np.float32)
-    values[np.isnan(values)] = np.nan  # there are many bit patterns for NaN
-    hashed = _scramble(values.view(np.uint64) ^ _scramble(column.astype(np.uint64)))
-    return np.where(values == 0, np.uint64(0), hashed)
-
-
-def _scramble(bits: np.ndarray) -> np.ndarray:
-    """Mix 64-bit words with SplitMix64 (Steele, Lea and Flood, 2014)."""
-    bits = bits + np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

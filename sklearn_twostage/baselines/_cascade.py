@@ -6,12 +6,12 @@ import numpy as np
 
 from .._input.checks import check_choice
 from .._input.folds import make_folds
+from .._input.row_hash import row_uniforms
 from .._input.tables import StageInputs
 from .._input.training_data import TrainingData
 from .._stages.kernel import Kernel
 from .._typing import Cost, Floats, Seed
 from ._baseline import Baseline, as_advantage, check_stage, check_tested, default_alpha, errors_made
-from ._row_hash import row_uniforms
 from ._stages import StageRecipe
 
 

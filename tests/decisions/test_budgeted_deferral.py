@@ -18,7 +18,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_twostage import BudgetedDeferral, TwoStageClassifier
-from sklearn_twostage._budget.quota import allowed_weight, rows_needed, tickets
+from sklearn_twostage._budget.quota import allowed_weight, rows_needed
+from sklearn_twostage._input.row_hash import row_uniforms
 from sklearn_twostage.baselines import ConfidenceCascade
 from sklearn_twostage.inspection import compare_policies, defer, predict_on_demand
 
@@ -66,7 +67,7 @@ class ByContent(BaseCrossValidator):
         return 2
 
     def _iter_test_masks(self, X, y, groups):
-        ticket = tickets(X)
+        ticket = row_uniforms(X)
         lower = ticket <= np.median(np.unique(ticket))
         if lower.all():
             lower = np.arange(len(ticket)) % 2 == 0
@@ -164,8 +165,8 @@ def test_a_ticket_depends_on_the_cells_alone():
         pl.DataFrame(frame.to_dict("list")),
     ]
     for form in forms:
-        np.testing.assert_array_equal(tickets(form), tickets(cells))
-    assert len(set(tickets(cells))) == 3
+        np.testing.assert_array_equal(row_uniforms(form), row_uniforms(cells))
+    assert len(set(row_uniforms(cells))) == 3
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_a_ticket_depends_on_the_cells_alone():
     ],
 )
 def test_tickets_are_uniform(column):
-    assert stats.kstest(tickets(column[:, None]), "uniform").pvalue > 0.001
+    assert stats.kstest(row_uniforms(column[:, None]), "uniform").pvalue > 0.001
 
 
 def test_one_budget_for_several_options():
