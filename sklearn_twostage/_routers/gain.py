@@ -180,7 +180,7 @@ class GainLearner:
         models: list[GainModel | None] = []
         gains = np.zeros((len(self.y), len(probas) - 1))
         for option, proba in enumerate(probas[1:]):
-            known = (self.weights[:, [0, option + 1]] > 0).all(axis=1)
+            known = (self.weights[:, 0] > 0) & (self.weights[:, option + 1] > 0)
             model = None
             if known.any():
                 model, gains[known, option] = self._fit_option(probas[0], proba, known)
