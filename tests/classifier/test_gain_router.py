@@ -183,6 +183,21 @@ def test_rows_of_weight_zero_change_nothing_in_the_default_model():
     assert_same_model(whole, part, X_NEW, Z_NEW)
 
 
+def test_the_defaults_find_the_signal_among_more_columns_than_rows():
+    X, Z, y = sample(150)
+    noise = np.random.default_rng(1).normal(size=(2150, 200))
+    fitted = model(kernel="auto").fit(np.hstack([X, noise[:150]]), Z, y)
+    assert excess_risk(fitted, as_input=lambda X, Z: (np.hstack([X, noise[150:]]), Z)) < 0.04
+
+
+def test_the_defaults_take_more_classes_than_they_boost():
+    y = np.arange(400) % 40
+    X, Z = np.random.default_rng(0).normal([[y // 2], [y % 2]], 0.05).transpose(0, 2, 1)
+    fitted = model(kernel="auto").fit(X[:320], Z[:320], y[:320])
+    assert fitted.defer(X[320:]).all()
+    assert np.mean(fitted.predict(X[320:], Z[320:]) == y[320:]) > 0.9
+
+
 def test_the_defaults_fit_a_handful_of_rows():
     fitted = TwoStageClassifier(random_state=0).fit(*sample(20))
     assert np.mean(fitted.predict(X_NEW, Z_NEW) == Y_NEW) > 0.7
