@@ -1,9 +1,10 @@
 """Two-stage classifiers that buy costly features only where they pay."""
 
-from ._budget import BudgetedDeferral
-from ._classifier import TwoStageClassifier
-from ._path import TwoStageClassifierCV, cost_path
-from ._predictor import MissingCostlyFeaturesError
+from . import _legacy  # noqa: F401
+from ._estimators.budget import BudgetedDeferral
+from ._estimators.classifier import TwoStageClassifier
+from ._estimators.path import TwoStageClassifierCV, cost_path
+from ._estimators.predictor import MissingCostlyFeaturesError
 from ._quantizers import OptimalQuantizer, QuantizedClassifier, SurrogateDivergence
 
 __version__ = "0.1.0"

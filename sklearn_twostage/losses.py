@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
-from ._arrays import as_class_indices, as_cost_matrix, as_finite
+from ._data.arrays import as_class_indices, as_cost_matrix, as_finite
 from ._typing import Floats, Ints
 
 __all__ = ["cross_entropy_c_loss", "hinge_c_loss", "zero_one_c_loss"]

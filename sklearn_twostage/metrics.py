@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._arrays import as_finite
-from ._input.checks import check_number, label_codes, read_labels, read_weights
-from ._input.costs import read_cost_matrix, read_costs
-from ._input.header import listing
-from ._input.tables import as_array, is_pandas
+from ._data.arrays import as_finite
+from ._data.checks import check_number, label_codes, read_labels, read_weights
+from ._data.costs import read_cost_matrix, read_costs
+from ._data.header import listing
+from ._data.tables import as_array, is_pandas
+from ._data.vectors import common_length, same_labels
+from ._estimators.unwrap import cheap_columns, unwrap
 from ._typing import Cost, Floats, Ints, Table
-from ._unwrap import cheap_columns, unwrap
-from ._vectors import common_length, same_labels
 
 __all__ = ["make_risk_scorer", "two_stage_risk"]
 

@@ -12,9 +12,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import has_fit_parameter
 
-from .._input.cells import as_category, as_number, is_missing
-from .._input.tables import as_array, as_table, column_values
-from .._input.warn import warn_caller
+from .._data.cells import as_category, as_number, is_missing
+from .._data.tables import as_array, as_table, column_values
+from .._data.warn import warn_caller
 from .._typing import Floats, Ints, Matrix, Table
 from .atoms import Labels
 from .classifier import QuantizedClassifier

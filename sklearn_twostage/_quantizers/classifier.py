@@ -9,8 +9,8 @@ from sklearn.base import ClassifierMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._input.checks import check_number
-from .._input.tables import as_table
+from .._data.checks import check_number
+from .._data.tables import as_table
 from .._state import VersionedEstimator, atomic_fit
 from .._typing import Floats, Ints, Seed, Table
 from ..divergence import universally_equivalent

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._input.checks import check_indexes, encode_labels, read_labels, read_weights
-from .._input.columns import ColumnReader
-from .._input.header import Header
-from .._input.selection import select_columns
-from .._input.tables import as_table, take_rows
+from .._data.checks import check_indexes, encode_labels, read_labels, read_weights
+from .._data.columns import ColumnReader
+from .._data.header import Header
+from .._data.selection import select_columns
+from .._data.tables import as_table, take_rows
 from .._typing import Floats, Ints, Table
 from .atoms import Binning, Labels
 

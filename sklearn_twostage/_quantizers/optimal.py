@@ -10,9 +10,9 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._input.checks import check_choice, check_number
-from .._input.header import listing
-from .._input.tables import as_table
+from .._data.checks import check_choice, check_number
+from .._data.header import listing
+from .._data.tables import as_table
 from .._state import VersionedEstimator, atomic_fit
 from .._typing import Floats, Ints, Matrix, Table
 from ..divergence._named import LossLike

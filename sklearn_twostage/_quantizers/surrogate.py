@@ -9,9 +9,9 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._input.checks import label_codes
-from .._input.header import Header, listing
-from .._input.tables import as_array, as_table, is_frame
+from .._data.checks import label_codes
+from .._data.header import Header, listing
+from .._data.tables import as_array, as_table, is_frame
 from .._state import VersionedEstimator, atomic_fit
 from .._typing import Floats, Ints, Matrix, Table
 from ..divergence._named import LossLike

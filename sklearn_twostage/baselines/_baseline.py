@@ -8,14 +8,14 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
-from .._base import BaseTwoStage
-from .._input.checks import check_number
-from .._input.costs import regret_matrix
-from .._input.header import listing
-from .._input.tables import StageInputs
-from .._input.training_data import TrainingData
-from .._stages.kernel import Kernel
-from .._stages.pool import softmax
+from .._data.checks import check_number
+from .._data.costs import regret_matrix
+from .._data.header import listing
+from .._data.tables import StageInputs
+from .._data.training_data import TrainingData
+from .._estimators.base import BaseTwoStage
+from .._learners.kernel import Kernel
+from .._learners.pool import softmax
 from .._typing import Bools, Floats, Seed
 from ._stages import ProbabilityStage
 

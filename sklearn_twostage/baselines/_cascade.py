@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .._input.checks import check_choice
-from .._input.folds import make_folds
-from .._input.row_hash import row_uniforms
-from .._input.tables import StageInputs
-from .._input.training_data import TrainingData
-from .._stages.kernel import Kernel
+from .._data.checks import check_choice
+from .._data.folds import make_folds
+from .._data.row_hash import row_uniforms
+from .._data.tables import StageInputs
+from .._data.training_data import TrainingData
+from .._learners.kernel import Kernel
 from .._typing import Cost, Floats, Seed
 from ._baseline import Baseline, as_advantage, check_stage, check_tested, default_alpha, errors_made
 from ._stages import StageRecipe

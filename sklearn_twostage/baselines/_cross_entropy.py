@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from .._input.checks import check_number
-from .._input.costs import regret_matrix
-from .._input.tables import StageInputs
-from .._input.training_data import TrainingData
-from .._routers.surrogate import SurrogateLearner
-from .._routers.view import CheapView
-from .._stages.pool import softmax
+from .._data.checks import check_number
+from .._data.costs import regret_matrix
+from .._data.tables import StageInputs
+from .._data.training_data import TrainingData
+from .._engine.view import CheapView
+from .._hinge.router import SurrogateLearner
+from .._learners.pool import softmax
 from .._typing import Cost, Floats, Matrix, Seed
 from ..solvers._softmax import fit_softmax
 from ._baseline import KernelBaseline

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from .._input.folds import make_folds
-from .._input.tables import StageInputs
-from .._input.training_data import TrainingData
+from .._data.folds import make_folds
+from .._data.tables import StageInputs
+from .._data.training_data import TrainingData
 from .._typing import Cost, Floats, Seed
 from ..solvers._softmax import fit_softmax
 from ._baseline import KernelBaseline, as_advantage, check_stage, check_tested, errors_made

@@ -7,14 +7,22 @@ from typing import Any
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._input.folds import Folds, restrict_folds
-from .._input.tables import StageInputs, take_rows
-from .._input.training_data import TrainingData
-from .._stages.crossfit import Job, Piece, Scorer, Targets, assemble, classifier_jobs, seeded_clone
-from .._stages.encoder import Encoder
-from .._stages.features import KernelFeatures
-from .._stages.kernel import Kernel, KernelMap
-from .._stages.pool import softmax
+from .._data.folds import Folds, restrict_folds
+from .._data.tables import StageInputs, take_rows
+from .._data.training_data import TrainingData
+from .._learners.crossfit import (
+    Job,
+    Piece,
+    Scorer,
+    Targets,
+    assemble,
+    classifier_jobs,
+    seeded_clone,
+)
+from .._learners.encoder import Encoder
+from .._learners.features import KernelFeatures
+from .._learners.kernel import Kernel, KernelMap
+from .._learners.pool import softmax
 from .._typing import Bools, Floats, Ints, Matrix
 from ..solvers._softmax import fit_softmax
 

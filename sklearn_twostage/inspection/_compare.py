@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from .._input.cells import is_missing
-from .._input.checks import check_aligned, check_number
-from .._input.header import listing
-from .._input.tables import as_array, column_labels, is_frame, is_pandas
+from .._data.cells import is_missing
+from .._data.checks import check_aligned, check_number
+from .._data.header import listing
+from .._data.tables import as_array, column_labels, is_frame, is_pandas
 from .._typing import Cost, Floats, Ints, Table
 from ._outcomes import Outcomes, along, evaluate_stages
 from ._report import CASCADE, MODEL, NEVER, PolicyReport, always_buy_names

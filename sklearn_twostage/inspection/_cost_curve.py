@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import as_finite
-from .._input.checks import check_choice
-from .._input.costs import error_unit
+from .._data.arrays import as_finite
+from .._data.checks import check_choice
+from .._data.costs import error_unit
+from .._estimators.unwrap import own_price
 from .._typing import Floats, Table
-from .._unwrap import own_price
 from ._outcomes import Outcomes, evaluate_stages
 from ._plotting import REFERENCE, get_axes, line_style
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import as_finite
-from .._input.checks import read_labels, read_weights
+from .._data.arrays import as_finite
+from .._data.checks import read_labels, read_weights
+from .._data.vectors import common_length, same_labels
 from .._typing import Bools, Floats, Table
-from .._vectors import common_length, same_labels
 from ._outcomes import along, evaluate_stages
 from ._plotting import REFERENCE, as_percent, get_axes, line_style
 from ._statistics import running_totals

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .._input.checks import label_codes, read_labels, read_weights
-from .._input.costs import read_costs, regret_matrix
-from .._input.header import listing
-from .._input.tables import as_table, has_any_value, is_pandas, take_columns
-from .._input.warn import warn_caller
-from .._predictor import MissingCostlyFeaturesError
+from .._data.checks import label_codes, read_labels, read_weights
+from .._data.costs import read_costs, regret_matrix
+from .._data.header import listing
+from .._data.tables import as_table, has_any_value, is_pandas, take_columns
+from .._data.warn import warn_caller
+from .._estimators.predictor import MissingCostlyFeaturesError
+from .._estimators.unwrap import cheap_columns, own_price, unwrap
 from .._typing import Bools, Cost, Floats, Ints, Table
-from .._unwrap import cheap_columns, own_price, unwrap
 
 
 @dataclass(frozen=True)

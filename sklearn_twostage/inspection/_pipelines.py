@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._input.cells import as_category, is_missing
-from .._input.checks import check_choice
-from .._input.header import listing
-from .._input.tables import (
+from .._data.cells import as_category, is_missing
+from .._data.checks import check_choice
+from .._data.filling import blank, dense_column, fill
+from .._data.header import listing
+from .._data.tables import (
     as_table,
     column_labels,
     has_any_value,
@@ -18,9 +19,9 @@ from .._input.tables import (
     take_columns,
     take_rows,
 )
+from .._estimators.raw_table import locate_costly
+from .._estimators.unwrap import Unwrapped, cheap_positions, unwrap
 from .._typing import Bools, Ints, Table
-from .._unwrap import Unwrapped, cheap_positions, unwrap
-from ._raw_table import blank, dense_column, fill, locate_costly
 
 _METHODS = ("predict", "predict_proba", "decision_function")
 _PROBED_ROWS = 1000

@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.utils import Bunch
 
-from .._input.checks import check_choice
+from .._data.checks import check_choice
 
 NEVER, CASCADE, MODEL = "never buy", "confidence cascade", "model"
 

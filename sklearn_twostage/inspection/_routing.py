@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._input.cells import is_missing
-from .._input.checks import check_number
-from .._input.header import listing
-from .._input.tables import as_table, column_labels, take_columns, take_rows
+from .._data.cells import is_missing
+from .._data.checks import check_number
+from .._data.filling import dense_column, fill
+from .._data.header import listing
+from .._data.tables import as_table, column_labels, take_columns, take_rows
+from .._estimators.unwrap import cheap_positions, unwrap
 from .._typing import Floats, Ints, Table
-from .._unwrap import cheap_positions, unwrap
 from ._plotting import get_axes
-from ._raw_table import dense_column, fill
 
 _MAX_CATEGORIES = 30
 _MAX_POINTS = 1000

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-from .._input.tables import is_frame
+from .._data.tables import is_frame
+from .._estimators.raw_table import locate_costly
+from .._estimators.unwrap import unwrap
 from .._typing import Bools, Table
-from .._unwrap import unwrap
-from ._raw_table import locate_costly
 
 
 def defer(estimator: Any, X: Table) -> Bools:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from .._base import BaseTwoStage
-from .._input.checks import check_choice, check_number
-from .._input.tables import StageInputs
-from .._input.training_data import TrainingData
+from .._data.checks import check_choice, check_number
+from .._data.tables import StageInputs
+from .._data.training_data import TrainingData
+from .._estimators.base import BaseTwoStage
 from .._typing import Cost, Floats, Seed, Table
 from ._descent import Descent
 from ._networks import TwoStageNetwork, evaluate, to_array

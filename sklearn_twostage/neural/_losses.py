@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from .._arrays import as_cost_matrix
-from .._input.checks import check_choice
+from .._data.arrays import as_cost_matrix
+from .._data.checks import check_choice
 from ._torch import Tensor, nn, torch
 
 # Rows of a softmax sum to 1 within this, even in half precision.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from .._input.folds import make_folds
-from .._input.training_data import TrainingData
-from .._stages.encoder import Encoder
+from .._data.folds import make_folds
+from .._data.training_data import TrainingData
+from .._learners.encoder import Encoder
 from .._typing import Bools, Floats, Ints, Matrix
 
 #: With at most this many distinct rows, none can be spared for validation.

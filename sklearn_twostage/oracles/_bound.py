@@ -1,6 +1,6 @@
 """The excess-risk bound of the hinge_c surrogate."""
 
-from .._input.checks import check_number
+from .._data.checks import check_number
 
 
 def excess_risk_bound(hinge_excess: float, n_classes: int, *, n_options: int = 1) -> float:

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import expit, logit, ndtr, ndtri
 from sklearn.utils import check_array
 
-from .._input.checks import check_number
+from .._data.checks import check_number
 from .._typing import Cost, Floats, Ints
 from ._integration import Points, midpoint_rule, sobol_replicates
 from ._task import Task

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import qmc
 
-from .._input.checks import check_number
+from .._data.checks import check_number
 from .._typing import Bools, Floats
 
 N_REPLICATES = 8

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._input.selection import DEFAULT_OPTION
+from .._data.selection import DEFAULT_OPTION
+from .._estimators.unwrap import unwrap
 from .._typing import Floats, Ints, Table
-from .._unwrap import unwrap
 
 
 class JudgedModel:

@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 from scipy.special import expit, logit
 
-from .._input.checks import check_number
+from .._data.checks import check_number
 from .._typing import Cost, Floats, Ints
 from ._integration import Points, midpoint_rule, sobol_replicates
 from ._task import Task

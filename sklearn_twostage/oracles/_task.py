@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, check_random_state
 
-from .._input.checks import check_number
-from .._input.costs import read_cost_matrix, read_costs
-from .._input.selection import DEFAULT_OPTION
+from .._data.checks import check_number
+from .._data.costs import read_cost_matrix, read_costs
+from .._data.selection import DEFAULT_OPTION
 from .._typing import Bools, Cost, Floats, Ints, Seed, Table
 from ._bayes_model import BayesModel
 from ._integration import N_POINTS, Points

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from .._arrays import as_class_indices, as_cost_matrix, as_finite, as_floats
+from .._data.arrays import as_class_indices, as_cost_matrix, as_finite, as_floats
 from .._typing import Floats, Ints, Matrix, Seed
 from ._cvxpy import solve_cvxpy
 from ._limits import check_limits

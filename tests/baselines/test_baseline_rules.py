@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_twostage._input.row_hash import row_uniforms
+from sklearn_twostage._data.row_hash import row_uniforms
 from sklearn_twostage.baselines import ConfidenceCascade, LearningToDefer
 from sklearn_twostage.oracles import FiniteTask, GaussianTask, SlantedSigmoidTask
 from sklearn_twostage.solvers import _softmax

@@ -13,8 +13,8 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.preprocessing import FunctionTransformer, scale
 from sklearn.svm import LinearSVC
 
-from sklearn_twostage._routers.surrogate import FLOOR
-from sklearn_twostage._stages import kernel as kernel_module
+from sklearn_twostage._hinge.router import FLOOR
+from sklearn_twostage._learners import kernel as kernel_module
 
 RAW = {"first_stage": FunctionTransformer(), "second_stage": FunctionTransformer()}
 

@@ -5,8 +5,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import softmax
 
-from sklearn_twostage._base import BaseTwoStage
-from sklearn_twostage._input.columns import ColumnReader
+from sklearn_twostage._data.columns import ColumnReader
+from sklearn_twostage._estimators.base import BaseTwoStage
 
 CHEAP, COSTLY = ["age", "pulse"], ["blood", "scan"]
 OPTIONS = {"blood": ["blood"], "scan": ["scan"]}

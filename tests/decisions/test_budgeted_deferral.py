@@ -18,8 +18,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_twostage import BudgetedDeferral, TwoStageClassifier
-from sklearn_twostage._budget.quota import allowed_weight, rows_needed
-from sklearn_twostage._input.row_hash import row_uniforms
+from sklearn_twostage._data.row_hash import row_uniforms
+from sklearn_twostage._estimators.quota import allowed_weight, rows_needed
 from sklearn_twostage.baselines import ConfidenceCascade
 from sklearn_twostage.inspection import compare_policies, defer, predict_on_demand
 

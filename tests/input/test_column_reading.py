@@ -14,9 +14,9 @@ from sklearn.dummy import DummyClassifier
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
 
 from sklearn_twostage import OptimalQuantizer
-from sklearn_twostage._input.columns import OTHER, ColumnReader
-from sklearn_twostage._input.tables import StageInputs, as_table, has_any_value
-from sklearn_twostage._stages.encoder import Encoder
+from sklearn_twostage._data.columns import OTHER, ColumnReader
+from sklearn_twostage._data.tables import StageInputs, as_table, has_any_value
+from sklearn_twostage._learners.encoder import Encoder
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")

@@ -12,7 +12,7 @@ from input_cases import QUANTIZERS, TABLE, TWO_STAGE, N, Subject, X, Y, Z, asser
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from sklearn_twostage._input.columns import ColumnReader
+from sklearn_twostage._data.columns import ColumnReader
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")

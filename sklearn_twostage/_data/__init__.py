@@ -1,0 +1,1 @@
+"""Read what users pass: call forms, frames, costs, folds, and their checks."""

@@ -1,0 +1,178 @@
+"""Checks of parameters, labels and weights."""
+
+from collections.abc import Collection, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from .._typing import Floats, Ints, Table
+from .arrays import as_floats
+from .cells import is_missing
+from .header import listing
+from .tables import as_array, is_pandas
+from .warn import warn_caller
+
+#: Labels from 0 up to this are counted instead of sorted, which is several times faster.
+_MAX_COUNTED_LABEL = 10_000
+
+
+def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, got {value!r}.")
+
+
+def check_number(
+    value: Any,
+    name: str,
+    *,
+    integer: bool = False,
+    at_least: float = -np.inf,
+    above: float = -np.inf,
+    at_most: float = np.inf,
+    below: float = np.inf,
+    also: Collection[str | None] = (),
+) -> None:
+    """Raise unless ``value`` is a finite number within the bounds, or one of ``also``."""
+    if (value is None or isinstance(value, str)) and value in also:
+        return
+    bounds = {">=": at_least, ">": above, "<=": at_most, "<": below}
+    limits = " and".join(f" {sign} {bound}" for sign, bound in bounds.items() if np.isfinite(bound))
+    wanted = " or ".join([("an integer" if integer else "a number") + limits, *map(repr, also)])
+    message = f"{name} must be {wanted}, got {value!r}."
+    if isinstance(value, str):
+        raise ValueError(message)
+    if isinstance(value, bool) or not isinstance(value, Integral if integer else Real):
+        raise TypeError(message)
+    if not (at_least <= float(value) <= at_most and above < float(value) < below):
+        raise ValueError(message)
+
+
+def check_aligned(X: Table, other: Any, n_rows: int, name: str) -> None:
+    """Raise unless ``other``, of ``n_rows`` rows, has X's length and (in pandas) its index."""
+    if n_rows != X.shape[0]:
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: X has {X.shape[0]} rows and "
+            f"{name} has {n_rows}. Pass one for each row of X."
+        )
+    check_indexes(n_rows, X=X, **{name: other})
+
+
+def check_indexes(n_rows: int, /, **arguments: Any) -> None:
+    """Raise unless the pandas arguments of ``n_rows`` rows share one index. Dicts are opened."""
+    indexes = {}
+    for name, value in arguments.items():
+        parts = value.items() if isinstance(value, Mapping) else [(None, value)]
+        for key, part in parts:
+            if is_pandas(part) and len(part) == n_rows:
+                indexes[name if key is None else f"{name}[{key!r}]"] = part.index
+    first = next(iter(indexes), "")
+    for name, index in indexes.items():
+        if name != first and not indexes[first].equals(index):
+            raise ValueError(
+                f"{first} and {name} have different indexes, so their rows may not match. Align "
+                f"them with {name}.loc[{first}.index], or pass {name}.to_numpy() to match rows by "
+                "position."
+            )
+
+
+def read_labels(y: Any, X: Table) -> np.ndarray:
+    """Return ``y`` as a one-dimensional array of class labels, one for each row of X."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if sparse.issparse(y):
+        raise TypeError("y must be a dense vector of labels, got a sparse matrix.")
+    labels = as_array(y, "y")
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        warn_caller(
+            "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
+            DataConversionWarning,
+        )
+        labels = labels.ravel()
+    if labels.ndim != 1:
+        raise ValueError(
+            f"y should be a 1d array of labels, got shape {labels.shape}. Were y and Z swapped?"
+        )
+    check_aligned(X, y, len(labels), "y")
+    if labels.dtype == object:
+        labels = _typed_labels(labels)
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold class labels.")
+    if labels.dtype.kind in "mM" and np.isnat(labels).any():
+        raise ValueError("Input y contains NaT. Drop the rows without a label.")
+    if labels.dtype.kind == "f":
+        if not np.isfinite(labels).all():
+            raise ValueError("Input y contains NaN or infinity. Drop the rows without a label.")
+        if (labels != np.round(labels)).any():
+            raise ValueError(
+                "Unknown label type: y is continuous, but must hold class labels. "
+                "Were y and Z swapped?"
+            )
+    return labels
+
+
+def _typed_labels(labels: np.ndarray) -> np.ndarray:
+    is_text = [isinstance(label, str) for label in labels]
+    if all(is_text):
+        return labels
+    if any(is_missing(label) for label, text in zip(labels, is_text, strict=True) if not text):
+        raise ValueError("Input y contains NaN or None. Drop the rows without a label.")
+    typed = np.array(labels.tolist())
+    if typed.ndim != 1 or typed.dtype.kind not in "biuf":
+        raise ValueError("Unknown label type: y must hold only strings, integers or booleans.")
+    return typed
+
+
+def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """Return the sorted classes, and each label's position among them."""
+    if (
+        labels.dtype.kind in "biu"
+        and 0 <= int(labels.min()) <= int(labels.max()) < _MAX_COUNTED_LABEL
+    ):
+        numbers = labels.astype(np.intp, copy=False)
+        present = np.bincount(numbers) > 0
+        classes = np.flatnonzero(present).astype(labels.dtype)
+        codes = (np.cumsum(present) - 1)[numbers]
+    else:
+        classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has only one class, {listing(classes)}, among the rows of positive weight. "
+            "At least two classes are needed."
+        )
+    return classes, codes
+
+
+def label_codes(labels: np.ndarray, classes: np.ndarray) -> Ints:
+    """Return each label's position in ``classes``, or -1 for a class not seen in fit."""
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    position = {label: code for code, label in enumerate(classes.tolist())}
+    codes = np.array([position.get(label, -1) for label in distinct.tolist()])
+    if (codes < 0).all() and isinstance(distinct[0], str) != isinstance(classes[0], str):
+        raise ValueError(
+            f"y holds {listing(distinct)}, but the classes in fit were {listing(classes)}. "
+            "Pass labels of the same type."
+        )
+    return codes[inverse]
+
+
+def read_weights(sample_weight: Any, X: Table) -> Floats:
+    """Return one non-negative weight for each row of X. Don't write to the result."""
+    if sample_weight is None:
+        return np.ones(X.shape[0])
+    try:
+        weight = as_floats(sample_weight, "sample_weight")
+    except TypeError as error:
+        raise ValueError(f"sample_weight must hold numbers: {error.__context__}.") from None
+    if weight.ndim == 0:
+        weight = np.full(X.shape[0], weight)
+    if weight.ndim != 1:
+        raise ValueError(f"sample_weight must be one-dimensional, got shape {weight.shape}.")
+    check_aligned(X, sample_weight, len(weight), "sample_weight")
+    if not np.isfinite(weight).all() or (weight < 0).any():
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weight.any():
+        raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
+    return weight

@@ -1,0 +1,1 @@
+"""Parameters, docstrings and fitted state."""

@@ -1,0 +1,170 @@
+"""Base classes of the two-stage estimators: those that learn, and those that wrap one."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, TypeVar, overload
+
+from .._data.call_forms import accepts_x_z_y
+from .._data.checks import check_choice
+from .._data.costs import read_costs
+from .._data.tables import StageInputs
+from .._data.training_data import TrainingData, read_training_data
+from .._state import atomic_fit
+from .._typing import Cost, Floats, Table
+from .predictor import ON_MISSING, TwoStagePredictor
+
+Self = TypeVar("Self", bound="BaseTwoStage")
+
+
+class BaseTwoStage(TwoStagePredictor):
+    """A two-stage estimator that learns from ``TrainingData``.
+
+    A subclass has the parameters annotated below, and implements ``_check_params``, ``_fit``
+    and the two passes of ``TwoStagePredictor``. It must cope with no option at all, and with
+    an option that no training row bought.
+    """
+
+    c: Cost
+    price: Cost | None
+    costly_features: Any
+    cost_matrix: Any
+    on_missing: str
+
+    @abstractmethod
+    def _check_params(self) -> None:
+        """Raise for a bad value of the subclass's own parameters."""
+
+    @abstractmethod
+    def _fit(self, data: TrainingData) -> None:
+        """Learn the stages and the router."""
+
+    @overload
+    def fit(
+        self: Self, X: Table, Z: Any, y: Any, /, *, sample_weight: Any = None, groups: Any = None
+    ) -> Self: ...
+
+    @overload
+    def fit(
+        self: Self,
+        X: Table,
+        y: Any,
+        *,
+        Z: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> Self: ...
+
+    @atomic_fit  # type: ignore[misc]
+    @accepts_x_z_y
+    def fit(
+        self: Self,
+        X: Table,
+        y: Any,
+        *,
+        Z: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Train the stages and the router. Also accepts ``fit(X, Z, y)``.
+
+        Parameters
+        ----------
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            The cheap columns or, with ``costly_features``, the whole table.
+        y : array-like of shape (n_samples,)
+            Class labels.
+        Z : {frame, array-like, sparse matrix} of shape (n_samples, n_costly), default=None
+            The costly columns, or a dict of them by option name. A row whose costly cells
+            are all missing was not bought, and trains the first stage only.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many rows each row stands for. Rows of weight zero are left out.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group are never split between training and validation.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        data = self._read(X, y, Z, sample_weight, groups)
+        self._describe(data)
+        self._fit(data)
+        return self
+
+    def _read(self, X: Table, y: Any, Z: Any, sample_weight: Any, groups: Any) -> TrainingData:
+        check_choice(self.on_missing, "on_missing", ON_MISSING)
+        self._check_params()
+        data = read_training_data(
+            X,
+            y,
+            Z,
+            c=self.c,
+            costly_features=self.costly_features,
+            cost_matrix=self.cost_matrix,
+            sample_weight=sample_weight,
+            groups=groups,
+        )
+        if self.price is not None:
+            read_costs(self.price, data.cheap, data.layout.options, "price")
+        return data
+
+    def _describe(self, data: TrainingData) -> None:
+        """Store what the prediction path needs to know of the training data."""
+        data.layout.table.publish(self)
+        self.classes_ = data.classes
+        self.options_ = data.layout.options
+        self.costly_features_ = data.layout.positions
+        self.cost_matrix_ = data.cost_matrix
+        self._layout_ = data.layout
+        self._cost_ = dict(self.c) if isinstance(self.c, Mapping) else self.c
+        self._trained_ = data.trained
+
+    def set_params(self: Self, **params: Any) -> Self:
+        """Set the parameters of this estimator, as in scikit-learn.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameter names, with ``__`` for those of a nested estimator, and their values.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
+        if "c" in params and params["c"] is not self.c:
+            self._c_was_set = True  # a search sets each candidate this way
+        return super().set_params(**params)
+
+    def _searches_c_without_price(self) -> bool:
+        return self.price is None and hasattr(self, "_c_was_set")
+
+
+class TwoStageWrapper(TwoStagePredictor):
+    """A two-stage estimator that answers through a fitted one.
+
+    A subclass writes its own ``fit`` and ends it with ``_adopt``. To change only the routing,
+    it overrides ``_first_pass`` and shifts the advantage.
+    """
+
+    def _adopt(self, fitted: TwoStagePredictor) -> None:
+        self._inner_ = fitted
+        fitted._fitted_layout().table.publish(self)
+        for name in ("classes_", "options_", "costly_features_", "cost_matrix_"):
+            setattr(self, name, getattr(fitted, name))
+        self._layout_ = fitted._layout_
+        self._cost_ = fitted._cost_
+        self._trained_ = fitted._trained_
+
+    @property
+    def _settings(self) -> Any:
+        return self._inner_._settings
+
+    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
+        return self._inner_._first_pass(inputs, costs)
+
+    def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
+        return self._inner_._second_pass(stage, inputs)
+
+    def _searches_c_without_price(self) -> bool:
+        return hasattr(self, "_inner_") and self._inner_._searches_c_without_price()

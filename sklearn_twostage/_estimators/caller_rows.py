@@ -1,0 +1,91 @@
+"""Split the caller's rows without reading their columns, which a pipeline may yet transform."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.pipeline import Pipeline
+
+from .._data.checks import check_aligned, check_number, read_labels, read_weights
+from .._data.tables import as_array, as_table, is_frame, take_rows
+from .._typing import Ints, Table
+
+
+@dataclass(frozen=True)
+class CallerRows:
+    """The arguments of ``fit``. ``metadata`` holds the keywords that were given."""
+
+    X: Table
+    y: np.ndarray
+    metadata: dict[str, Any]
+
+    @classmethod
+    def read(cls, X: Any, y: Any, **metadata: Any) -> "CallerRows":
+        table = _indexable(X, "X")
+        if len(table.shape) != 1:  # a pipeline may start from a vector of texts
+            table = as_table(table, "X")
+        given = {name: value for name, value in metadata.items() if value is not None}
+        if "sample_weight" in given:
+            given["sample_weight"] = read_weights(given["sample_weight"], table)
+        aligned = {name: _aligned(value, table, name) for name, value in given.items()}
+        return cls(table, read_labels(y, table), aligned)
+
+    def take(self, rows: Ints) -> "CallerRows":
+        return CallerRows(take_rows(self.X, rows), self.y[rows], _take(self.metadata, rows))
+
+    def fit(self, estimator: Any) -> Any:
+        """Fit a clone of the estimator. A pipeline's last step gets the metadata."""
+        prefix, step = "", estimator
+        while isinstance(step, Pipeline) and not get_config()["enable_metadata_routing"]:
+            name, step = step.steps[-1]
+            prefix += f"{name}__"
+        metadata = {prefix + name: value for name, value in self.metadata.items()}
+        return clone(estimator).fit(self.X, self.y, **metadata)
+
+    def split(self, cv: Any, rng: np.random.RandomState) -> list[tuple[Ints, Ints]]:
+        """Return the splits that have test rows, with every class among the training rows."""
+        groups = {name: value for name, value in self.metadata.items() if name == "groups"}
+        if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
+            check_number(cv, "cv", integer=True, at_least=2)
+            # Stratifying would make the calibration rows depend on one another.
+            cv = (GroupKFold if groups else KFold)(cv, shuffle=True, random_state=rng)
+        counted = self.metadata.get("sample_weight", np.ones(len(self.y))) > 0
+        positions, splits = np.arange(len(self.y)), []
+        for pair in check_cv(cv).split(self.X, self.y, **groups):
+            train, test = (rows[counted[rows]] for rows in map(positions.__getitem__, pair))
+            if np.isin(test, train).any():
+                raise ValueError("cv has test rows that are also training rows. Keep them apart.")
+            needed = ~np.isin(self.y[test], self.y[train])
+            if not needed.all():
+                splits.append((np.r_[train, test[needed]], test[~needed]))
+        return splits
+
+
+def _indexable(data: Any, name: str) -> Table:
+    if sparse.issparse(data):
+        return data.tocsr()
+    array = data if is_frame(data) else as_array(data, name)
+    if not array.shape:
+        raise TypeError(
+            f"fit needs the values of {name}, one for each row, got {type(data).__name__}."
+        )
+    return array
+
+
+def _aligned(data: Any, X: Table, name: str) -> Any:
+    if isinstance(data, Mapping):
+        return {key: _aligned(value, X, name) for key, value in data.items()}
+    rows = _indexable(data, name)
+    check_aligned(X, rows, rows.shape[0], name)
+    return rows
+
+
+def _take(data: Any, rows: Ints) -> Any:
+    if isinstance(data, Mapping):
+        return {key: _take(value, rows) for key, value in data.items()}
+    return take_rows(data, rows)

@@ -1,0 +1,345 @@
+"""The two-stage classifier."""
+
+from collections.abc import Callable
+from copy import copy
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils.metaestimators import available_if
+
+from .._data.checks import check_choice, check_number
+from .._data.costs import check_costs, error_unit
+from .._data.folds import make_folds
+from .._data.tables import StageInputs
+from .._data.training_data import TrainingData
+from .._engine.gain import GainRouter
+from .._hinge.assembly import Recipe, assemble_problem, warn_if_collapsed
+from .._hinge.block import Solver
+from .._hinge.descent import SurrogateTrainer
+from .._hinge.problem import Outcome
+from .._hinge.rounds import GainTrainer
+from .._learners.kernel import Kernel
+from .._state import draw_seed
+from .._typing import Cost, Floats, Seed, Table
+from ..solvers._limits import SOLVERS, check_limits
+from .base import BaseTwoStage
+from .predictor import in_chunks
+
+
+def _has_gain_router(model: Any) -> bool:
+    if getattr(model, "router_", model.router) == "surrogate":
+        raise AttributeError('Only router="gain" predicts a gain and can be repriced.')
+    return True
+
+
+class TwoStageClassifier(BaseTwoStage):
+    """Classify from cheap features, and buy costly ones only where they pay.
+
+    A first stage sees the cheap columns X. A second stage also sees the costly columns Z.
+    A router, which sees only X, defers a row to the second stage at the cost ``c``. Each stage
+    is a hinge classifier on its own features, and the stages are trained together with the
+    router on the surrogate hinge_c. Raw frames need no preprocessing.
+
+    Parameters
+    ----------
+    c : float, callable or dict, default=0.05
+        Cost of deferring a row: the price of Z divided by the cost of an error, or in the
+        units of `cost_matrix`. A callable takes the cheap columns and returns one cost for
+        each row. With several options, a dict of these by option name.
+    price : float, callable, dict or None, default=None
+        What :meth:`score` charges for a deferral; None means `c`. Set it when searching
+        over `c`.
+    costly_features : list, slice, mask, callable, dict or None, default=None
+        The columns of a single table that are Z: names, positions, a mask, a slice, or a
+        callable such as ``make_column_selector``. A dict of these names several options.
+        With None, pass Z to :meth:`fit`.
+    kernel : str or callable, default="auto"
+        ``"linear"``, a name that ``pairwise_kernels`` knows, or a function of two rows or of
+        two matrices. ``"auto"`` is the best choice for tables and may improve between releases.
+        It blends the cross-fitted probabilities of four learners; it is ``"linear"`` on wide
+        sparse data and ``"rbf"`` on fewer than 50 rows.
+    gamma : float, default=None
+        Width of the kernel, on standardised columns. None is 1 over their total variance.
+    degree : float, default=3
+        Degree of the polynomial kernel.
+    coef0 : float, default=1.0
+        Constant of the polynomial and sigmoid kernels.
+    n_components : int, default=300
+        Rank of the kernel. The kernel is exact on up to this many distinct rows.
+    alpha : float or "auto", default="auto"
+        L2 penalty on the hinge heads, added to the mean loss. ``"auto"`` chooses one for each
+        stage, out of fold for a kernel.
+    solver : {"auto", "newton", "cvxpy", "subgradient"}, default="auto"
+        See :func:`~sklearn_twostage.solvers.solve_hinge`. ``"auto"`` is ``"newton"`` up to
+        2,000 features and ``"subgradient"`` above.
+    tol : float, default=1e-3
+        Relative accuracy of the solver, and the progress below which surrogate rounds stop.
+    max_iter : int, default=None
+        Most iterations of one solver call. None is the solver's own default.
+    max_rounds : int, default=10
+        Most joint rounds, each of which refits the stages and then the router. With 0 the
+        stages are trained separately.
+    router : {"auto", "gain", "surrogate"}, default="auto"
+        ``"gain"`` defers when the gain predicted from out-of-fold errors exceeds the cost.
+        ``"surrogate"`` is a sigmoid trained on hinge_c itself, as in the paper. ``"auto"`` is
+        ``"gain"``.
+    first_stage : estimator, default=None
+        A transformer or classifier for the raw cheap columns. A transformer is fitted once, on
+        all rows, and `kernel` applies after it. A classifier is cross-fitted, unless it is a
+        ``FrozenEstimator``, and its scores go straight to the hinge head. None encodes, imputes
+        and scales the columns.
+    second_stage : estimator, default=None
+        The same for the cheap and costly columns together. Each option gets a clone.
+    cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None
+        Cost of each ``[true, predicted]`` pair, in the order of `classes_` or labelled with
+        the classes. None charges 1 for every error.
+    on_missing : {"raise", "first_stage"}, default="raise"
+        What to do with a deferred row whose costly cells are all missing: raise
+        :class:`MissingCostlyFeaturesError`, or answer from X.
+    cv : int, splitter or iterable of index pairs, default=3
+        The folds for cross-fitting. An integer makes shuffled folds, stratified or by `groups`.
+    n_jobs : int, default=None
+        Number of jobs that fit folds and stages in parallel. It does not change the model.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the folds, the kernel's landmarks, the solver, and stages left unseeded.
+    verbose : int, default=0
+        If positive, print progress.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    options_ : list of str
+        Names of the costly options; ``["costly"]`` for a single unnamed one.
+    costly_features_ : dict or None
+        Positions of each option's columns in the table, or None if Z came separately.
+    cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
+        The cost matrix in the order of `classes_`.
+    kernel_ : list of length n_options + 1
+        Each stage's features: a kernel, ``"blend"`` or ``"classifier"``.
+    alpha_ : ndarray of shape (n_options + 1,)
+        Each stage's penalty.
+    solver_ : list of str
+        Each stage's solver.
+    router_ : str
+        ``"gain"`` or ``"surrogate"``.
+    objective_history_ : ndarray of shape (`n_rounds_` + 1,)
+        The objective after separate training and after each round that was kept; it never
+        rises. It is the penalised hinge_c risk with the surrogate router, and the out-of-fold
+        0-1-c risk with the gain router, in units of the worst error.
+    n_rounds_ : int
+        Number of joint rounds kept.
+    n_iter_ : int
+        Number of solver iterations that led to the stages.
+    n_features_in_ : int
+        Number of columns of X in :meth:`fit`.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if all are strings.
+
+    See Also
+    --------
+    TwoStageClassifierCV : Chooses `c` by cross-validation.
+    BudgetedDeferral : Limits the share of rows deferred.
+
+    References
+    ----------
+    Regol, Cotnareanu, Glavas and Coates, "Is the acquisition worth the cost? Surrogate
+    losses for Consistent Two-stage Classifiers".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn_twostage import TwoStageClassifier
+    >>> table, y = load_breast_cancer(return_X_y=True)
+    >>> X, Z = table[:, :2], table[:, 2:]
+    >>> model = TwoStageClassifier(c=0.05, random_state=0).fit(X[::2], Z[::2], y[::2])
+    >>> X_new, Z_new = X[1::2], Z[1::2]
+    >>> buy = model.defer(X_new)
+    >>> bool(0.1 < buy.mean() < 0.6)
+    True
+    >>> bool((model.predict(X_new, Z_new[buy]) == y[1::2]).mean() > 0.9)
+    True
+    """
+
+    def __init__(
+        self,
+        c: Cost = 0.05,
+        *,
+        price: Cost | None = None,
+        costly_features: Any = None,
+        kernel: str | Callable[..., Any] = "auto",
+        gamma: float | None = None,
+        degree: float = 3,
+        coef0: float = 1.0,
+        n_components: int = 300,
+        alpha: float | str = "auto",
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        max_rounds: int = 10,
+        router: str = "auto",
+        first_stage: Any = None,
+        second_stage: Any = None,
+        cost_matrix: Any = None,
+        on_missing: str = "raise",
+        cv: Any = 3,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.c = c
+        self.price = price
+        self.costly_features = costly_features
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.n_components = n_components
+        self.alpha = alpha
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_rounds = max_rounds
+        self.router = router
+        self.first_stage = first_stage
+        self.second_stage = second_stage
+        self.cost_matrix = cost_matrix
+        self.on_missing = on_missing
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _kernel(self) -> Kernel:
+        return Kernel(self.kernel, self.gamma, self.degree, self.coef0, self.n_components)
+
+    def _check_params(self) -> None:
+        self._kernel().check(also=("auto",))
+        check_number(self.alpha, "alpha", above=0, also=["auto"])
+        check_choice(self.solver, "solver", ["auto", *SOLVERS])
+        check_number(self.tol, "tol", above=0)
+        check_number(self.max_iter, "max_iter", integer=True, at_least=1, also=[None])
+        check_number(self.max_rounds, "max_rounds", integer=True, at_least=0)
+        check_choice(self.router, "router", ["auto", "gain", "surrogate"])
+        check_number(self.n_jobs, "n_jobs", integer=True, also=[None])
+        if not isinstance(self.verbose, bool):
+            check_number(self.verbose, "verbose", integer=True, at_least=0)
+        for name in ("first_stage", "second_stage"):
+            stage = getattr(self, name)
+            is_estimator = hasattr(stage, "__sklearn_tags__") and not isinstance(stage, type)
+            if stage is not None and not (
+                is_estimator and (is_classifier(stage) or hasattr(stage, "transform"))
+            ):
+                raise TypeError(
+                    f"{name} must be a scikit-learn classifier, a transformer or None, "
+                    f"got {stage!r}."
+                )
+
+    def _fit(self, data: TrainingData) -> None:
+        self._keep(self._prepare(data).train(data.costs))
+
+    def _prepare(self, data: TrainingData) -> GainTrainer | SurrogateTrainer:
+        """Do all the work that does not depend on the cost."""
+        check_limits("subgradient", len(data.y), 1, len(data.classes))  # the loosest limits
+        started = perf_counter()
+
+        def log(message: str) -> None:
+            if self.verbose:
+                print(
+                    f"[{type(self).__name__}] {perf_counter() - started:6.1f} s  {message}",
+                    flush=True,
+                )
+
+        seed = draw_seed(self.random_state)
+        folds = make_folds(self.cv, data, seed)
+        self.router_ = "gain" if self.router == "auto" else self.router
+        solver = Solver(self.solver, self.tol, self.max_iter, seed)
+        stages = (self.first_stage, self.second_stage)
+        recipe = Recipe(*stages, self._kernel(), self.alpha, solver, self.router_, self.n_jobs)
+        problem, self.kernel_ = assemble_problem(recipe, data, folds, log)
+        self.alpha_ = np.array([block.alpha for block in problem.blocks])
+        self.solver_ = [block.solver.name for block in problem.blocks]
+        log(f"chose kernel {self.kernel_}, alpha {self.alpha_} and solver {self.solver_}")
+        trainer_class = GainTrainer if self.router_ == "gain" else SurrogateTrainer
+        trainer = trainer_class(problem, self.max_rounds, log)
+        if self.kernel == "linear" and self.kernel_[0] == "linear":
+            warn_if_collapsed(problem.blocks[0], trainer.initial_head.coef)
+        return trainer
+
+    def _keep(self, outcome: Outcome) -> None:
+        self._policy_ = outcome.policy
+        self.objective_history_ = np.array(outcome.history)
+        self.n_rounds_ = len(outcome.history) - 1
+        self.n_iter_ = outcome.n_iter
+
+    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
+        view = self._policy_.view(inputs)
+        logits = self._policy_.heads[0].logits(view.features)
+        return logits, self._policy_.router.advantage(view, costs)
+
+    def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
+        return self._policy_.heads[stage].logits(self._policy_.features(stage, inputs)[1])
+
+    def _hinge_scores(self, stage: int, inputs: StageInputs) -> Floats:
+        return self._policy_.heads[stage].scores(self._policy_.features(stage, inputs)[1])
+
+    def hinge_scores(self, X: Table, Z: Any = None) -> Floats:
+        """Return every stage's hinge scores for all rows, whatever the router says.
+
+        Parameters
+        ----------
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            As in :meth:`predict`.
+        Z : {frame, array-like, sparse matrix}, callable or dict, default=None
+            As in :meth:`predict`, as if every row were deferred to every option.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples, n_options + 1, n_classes)
+            They sum to zero over the classes, and are NaN where Z was not bought.
+        """
+        return self._stage_outputs(X, Z, self._hinge_scores)
+
+    @available_if(_has_gain_router)
+    def expected_gain(self, X: Table) -> Floats:
+        """Predict how much error cost buying Z would remove. Needs the gain router.
+
+        Parameters
+        ----------
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            The cheap columns, or the whole table. Costly columns are not read.
+
+        Returns
+        -------
+        gain : ndarray of shape (n_samples,), or (n_samples, n_options) with several options
+            In the units of `c`. A row is deferred when its gain exceeds its cost.
+        """
+        inputs = StageInputs([self._cheap(X)])
+        policy = self._policy_
+        router = policy.router
+        assert isinstance(router, GainRouter)
+        gain = in_chunks(lambda chunk: router.gain(policy.view(chunk)), inputs)
+        gain = gain * error_unit(self.cost_matrix_)
+        return gain if len(self.options_) > 1 else gain.sum(axis=1)
+
+    @available_if(_has_gain_router)
+    def with_cost(self, c: Cost) -> "TwoStageClassifier":
+        """Return a fitted copy with the same stages and a new cost. Needs the gain router.
+
+        Parameters
+        ----------
+        c : float, callable or dict
+            The new cost, in the same forms as the parameter `c`.
+
+        Returns
+        -------
+        model : TwoStageClassifier
+            It shares the stages with this model, which is left unchanged.
+        """
+        check_costs(c, self._fitted_layout(), error_unit(self.cost_matrix_))
+        model = copy(self)
+        model.c = c
+        model._cost_ = dict(c) if isinstance(c, dict) else c
+        return model

@@ -1,0 +1,1 @@
+"""The paper's method: hinge heads, the surrogate router and joint rounds."""

@@ -1,0 +1,159 @@
+"""One stage's convex problem, for a fixed router."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.utils.extmath import row_norms
+
+from .._data.folds import Folds
+from .._engine.gain import z_score
+from .._learners.pool import softmax
+from .._typing import Bools, Floats, Ints, Matrix
+from ..losses import stage_hinge
+from ..solvers import HingeSolution, solve_hinge
+from ..solvers._softmax import fit_softmax
+from .head import Head, Link, LinkKind, fit_link
+
+
+@dataclass(frozen=True)
+class Solver:
+    name: str
+    tol: float
+    max_iter: int | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """A head for each fold, their held-out scores, and the link fitted on those."""
+
+    solutions: list[HingeSolution]
+    link: Link
+    logits: Floats
+
+
+@dataclass(frozen=True)
+class HingeBlock:
+    """Minimises ``sum(weight * emphasis * hinge) / sum(weight) + alpha / 2 * |coef|^2``.
+
+    All blocks span the same rows. ``known`` is 0 where this stage has no features, and the
+    ``emphasis`` is the router's weight on this stage.
+    """
+
+    features: Matrix
+    y: Ints
+    weight: Floats
+    known: Floats
+    regret: Floats
+    solver: Solver
+    link_kind: LinkKind
+    alpha: float
+    guide_alpha: float
+
+    def take(self, rows: Ints) -> "HingeBlock":
+        parts = {name: getattr(self, name)[rows] for name in ("features", "y", "weight", "known")}
+        return replace(self, **parts)
+
+    def solve(
+        self,
+        emphasis: Floats | float = 1.0,
+        start: HingeSolution | None = None,
+        rows: Ints | None = None,
+    ) -> HingeSolution:
+        """Solve on ``rows``, or on all."""
+        weight = self.weight
+        if rows is not None:
+            weight = np.zeros(len(weight))
+            weight[rows] = self.weight[rows]
+        own = weight * self.known * emphasis
+        if not own.any():
+            return HingeSolution(np.zeros((self.features.shape[1], len(self.regret))), 0.0, 0.0, 0)
+        return solve_hinge(
+            self.features,
+            self.y,
+            alpha=self.alpha * weight.sum() / own.sum(),  # solve_hinge averages over its weights
+            sample_weight=own,
+            cost_matrix=self.regret,
+            solver=self.solver.name,
+            tol=self.solver.tol,
+            max_iter=self.solver.max_iter,
+            warm_start=start,
+            random_state=self.solver.seed,
+        )
+
+    def losses(self, coef: Floats) -> Floats:
+        return stage_hinge(self.features @ coef, self.y, self.regret)
+
+    def penalty(self, coef: Floats) -> float:
+        return self.alpha / 2 * float((coef**2).sum())
+
+    def head(self, coef: Floats, emphasis: Floats | float = 1.0) -> Head:
+        """Return a head whose link is fitted on the training rows' own scores."""
+        scores, weight = self.features @ coef, self.weight * self.known * emphasis
+        link, _ = fit_link(self.link_kind, scores, self.features, self.y, weight, held_out=False)
+        return Head(coef, link)
+
+    def cross_fit(
+        self, folds: Folds, emphasis: Floats | float = 1.0, previous: CrossFit | None = None
+    ) -> CrossFit:
+        solutions: list[HingeSolution] = []
+        for k, (train, _) in enumerate(folds):
+            start = previous.solutions[k] if previous else solutions[-1] if solutions else None
+            # Rows that no split tests have no classifier scores. A head on such scores is too
+            # small to overfit, so it may learn from the test rows if there are no others.
+            has_rows = self.link_kind != "pooled" or self.known[train].any()
+            solutions.append(self.solve(emphasis, start, train if has_rows else None))
+        scores, tested = self._held_out([solution.coef for solution in solutions], folds)
+        weight = self.weight * self.known * emphasis
+        guide = self._guide(folds, weight) if self.link_kind == "guided" else None
+        weight = weight * tested
+        rows = (scores, self.features, self.y, weight)
+        fit = CrossFit(solutions, *fit_link(self.link_kind, *rows, held_out=True, guide=guide))
+        if self.link_kind == "multinomial":
+            # A link that lowers the log loss can still move the argmax for the worse.
+            plain = CrossFit(solutions, *fit_link("temperature", *rows, held_out=True))
+            if z_score(self.errors(fit) - self.errors(plain), weight) > 1:
+                return plain
+        return fit
+
+    def errors(self, fit: CrossFit) -> Floats:
+        """Return the cost of each row's held-out decision."""
+        return self.regret[self.y, (softmax(fit.logits) @ self.regret).argmin(axis=1)]
+
+    def _held_out(self, coefs: list[Floats], folds: Folds) -> tuple[Floats, Bools]:
+        """Return each row's mean scores over the folds that test it, and whether any does."""
+        scores, count = np.zeros((len(self.y), len(self.regret))), np.zeros(len(self.y))
+        for coef, (_, test) in zip(coefs, folds, strict=True):
+            scores[test] += (self.features @ coef)[test]
+            count[test] += 1
+        return scores / np.maximum(count, 1)[:, None], count > 0
+
+    def _guide(self, folds: Folds, weight: Floats) -> tuple[Floats, Floats]:
+        """Return a logistic regression's coefficients, and its out-of-fold logits."""
+        coefs: list[Floats] = []
+        for rows in [*(train for train, _ in folds), np.arange(len(self.y))]:
+            mass = np.zeros((len(self.y), len(self.regret)))
+            mass[rows, self.y[rows]] = weight[rows] / self.weight[rows].sum()
+            start = coefs[-1] if coefs else None
+            coefs.append(fit_softmax(self.features, mass, self.guide_alpha, start=start, tol=1e-3))
+        return coefs[-1], self._held_out(coefs[:-1], folds)[0]
+
+    def tune_alpha(self, folds: Folds) -> float:
+        """Lower alpha for as long as the held-out hinge loss falls by more than the tolerance."""
+        weight = self.weight * self.known
+        size = weight @ row_norms(self.features, squared=True) / weight.sum()
+        # One fold settles it on many rows.
+        enough = (
+            int(np.searchsorted(np.cumsum([weight[test].sum() for _, test in folds]), 1500)) + 1
+        )
+        starts: list[HingeSolution | None] = [None] * min(enough, len(folds))
+        best_loss, best_alpha = np.inf, np.nan
+        for alpha in size / self.weight.sum() * 4.0 ** -np.arange(-1, 7):
+            block, loss = replace(self, alpha=alpha), 0.0
+            for k, (train, test) in enumerate(folds[:enough]):
+                starts[k] = solution = block.solve(start=starts[k], rows=train)
+                loss += float(weight[test] @ block.losses(solution.coef)[test])
+            if loss >= best_loss * (1 - 2e-3):
+                break
+            best_loss, best_alpha = loss, alpha
+        return float(best_alpha)

@@ -1,0 +1,78 @@
+"""The paper's method: block coordinate descent on hinge_c."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._engine.view import CheapView, Neighbourhoods
+from .._learners.features import ScoreFeatures
+from .._learners.pool import softmax
+from .._typing import Bools, Floats
+from ..solvers import HingeSolution
+from .problem import Outcome, Policy, Problem, emphasis
+from .router import SurrogateLearner, SurrogateRouter
+
+
+class SurrogateTrainer:
+    """Solves every stage on all its rows once; ``train`` then specialises them for a cost."""
+
+    def __init__(self, problem: Problem, max_rounds: int, log: Callable[[str], None]) -> None:
+        self.problem, self.max_rounds, self.log = problem, max_rounds, log
+        first = problem.blocks[0]
+        self.initial = [block.solve() for block in problem.blocks]
+        self.initial_head = first.head(self.initial[0].coef)
+        columns, neighbourhoods = None, None
+        if isinstance(problem.feature_maps[0], ScoreFeatures):
+            columns = problem.cheap_columns(slice(None))
+            neighbourhoods = Neighbourhoods(columns, first.weight, problem.seed)
+        proba = softmax(self.initial_head.logits(first.features))
+        # The router weighs differences of losses, which are far smaller than the losses.
+        alpha = 0.1 * min(first.alpha, 1 / first.weight.sum())
+        view = CheapView(columns, first.features, proba, first.regret)
+        self.learner = SurrogateLearner(view, neighbourhoods, first.weight * first.known, alpha)
+
+    def train(self, costs: Floats) -> Outcome:
+        blocks, available = self.problem.blocks, self.problem.available(costs)
+        n_classes = len(blocks[0].regret)
+        charges = np.column_stack([np.zeros(len(costs)), costs]) * n_classes / (n_classes - 1)
+        solutions = self.initial
+        trained_for: Floats = np.ones(available.shape)
+        router, objective = self._route(solutions, charges, available, None)
+        history, n_iter = [objective], sum(solution.n_iter for solution in solutions)
+        while len(history) <= self.max_rounds and available[:, 1:].any():
+            routes = self.learner.routes(router, available)
+            proposed = [
+                block.solve(emphasis(routes, stage), solutions[stage])
+                for stage, block in enumerate(blocks)
+            ]
+            new_router, objective = self._route(proposed, charges, available, router)
+            self.log(f"round {len(history)}: hinge_c objective {objective:.5f}")
+            if objective >= history[-1]:  # possible, since the solver is exact only within tol
+                break
+            solutions, router, trained_for = proposed, new_router, routes
+            history.append(objective)
+            n_iter += sum(solution.n_iter for solution in solutions)
+            if history[-2] - objective < blocks[0].solver.tol * objective:
+                break
+        heads = [
+            block.head(solutions[stage].coef, emphasis(trained_for, stage))
+            for stage, block in enumerate(blocks)
+        ]
+        policy = Policy(
+            self.problem.feature_maps, heads, self.initial_head, router, blocks[0].regret
+        )
+        return Outcome(policy, history, n_iter)
+
+    def _route(
+        self,
+        solutions: list[HingeSolution],
+        charges: Floats,
+        available: Bools,
+        start: SurrogateRouter | None,
+    ) -> tuple[SurrogateRouter, float]:
+        """Fit the router to these stages. Return it with the whole objective."""
+        pairs = list(zip(self.problem.blocks, solutions, strict=True))
+        losses = charges + np.column_stack([block.losses(found.coef) for block, found in pairs])
+        router = self.learner.fit(losses, available, start)
+        penalties = sum(block.penalty(found.coef) for block, found in pairs)
+        return router, self.learner.objective(router, losses, available) + penalties

@@ -1,0 +1,83 @@
+"""The hinge head of a stage, and the link from its scores to probabilities."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from .._learners.pool import Pool, class_shares, fit_pool
+from .._typing import Floats, Ints, Matrix
+
+#: "temperature" keeps the argmax of the hinge scores. "multinomial" is a logistic regression
+#: on them, which repairs a hinge that confuses classes. "pooled" is for features that are
+#: probabilities themselves, and weighs the hinge scores against their logarithms. "guided"
+#: weighs them against a logistic regression on the same features, which still ranks the rows
+#: where one class is so common that the best linear hinge is constant.
+LinkKind: TypeAlias = Literal["temperature", "multinomial", "pooled", "guided"]
+#: The multinomial link has a parameter for each pair of classes; past this, only for each class.
+_MAX_MIXED_CLASSES = 30
+
+
+@dataclass(frozen=True)
+class Link:
+    """Turns hinge scores into logits."""
+
+    pool: Pool
+    scale: float
+    floor: Floats | None  # added to probabilities before the logarithm
+    guide: Floats | None  # coefficients of the logistic regression
+
+    def __call__(self, scores: Floats, features: Matrix) -> Floats:
+        terms = [scores / self.scale]
+        if self.floor is not None:
+            terms.append(np.log(features[:, :-1] + self.floor))
+        if self.guide is not None:
+            terms.append(features @ self.guide)
+        return self.pool(terms)
+
+
+def fit_link(
+    kind: LinkKind,
+    scores: Floats,
+    features: Matrix,
+    y: Ints,
+    weight: Floats,
+    *,
+    held_out: bool,
+    guide: tuple[Floats, Floats] | None = None,
+) -> tuple[Link, Floats]:
+    """Fit the link on hinge scores, which are out of fold if ``held_out``. Add the rows' logits.
+
+    ``guide`` holds the logistic regression's coefficients and its out-of-fold logits.
+    """
+    # Scores of unit size let one penalty serve every alpha. They are not centred: a hinge that
+    # is almost constant must not have its rounding error magnified.
+    scale = max(np.sqrt(weight @ (scores**2).mean(axis=1) / max(weight.sum(), 1e-12)) or 1, 1e-12)
+    terms, start, floor, coef = [scores / scale], [1.0], None, None
+    penalty = 0.1 if held_out or kind == "temperature" else 1e-3
+    if kind == "pooled":
+        floor = 1e-3 * class_shares(y, weight, scores.shape[1])
+        terms.append(np.log(features[:, :-1] + floor))
+        start, penalty = [0.0, 1.0], 3.0
+    elif guide is not None:
+        coef, logits = guide
+        terms.append(logits)
+        start, penalty = [0.0, 1.0], 1.0
+    mixing = kind == "multinomial" and 2 < scores.shape[1] <= _MAX_MIXED_CLASSES
+    bias = kind != "temperature"
+    pool = fit_pool(terms, y, weight, start=start, penalty=penalty, bias=bias, mixing=mixing)
+    return Link(pool, scale, floor, coef), pool(terms)
+
+
+@dataclass(frozen=True)
+class Head:
+    """Linear scores that sum to zero over the classes, and their link."""
+
+    coef: Floats
+    link: Link
+
+    def scores(self, features: Matrix) -> Floats:
+        return features @ self.coef
+
+    def logits(self, features: Matrix) -> Floats:
+        return self.link(self.scores(features), features)

@@ -1,0 +1,91 @@
+"""What training starts from, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._data.folds import Folds, restrict_folds
+from .._data.tables import StageInputs
+from .._engine.gain import GainRouter
+from .._engine.view import CheapView
+from .._learners.features import FeatureMap
+from .._learners.pool import softmax
+from .._typing import Bools, Floats, Ints, Matrix
+from .block import HingeBlock
+from .head import Head
+from .router import SurrogateRouter
+
+#: Penalties, links and the gain are learned from at most this many rows that bought something,
+#: and as many that did not. The hinge heads are always solved on all rows.
+MAX_TUNING_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The stages' features and blocks: all that does not depend on the deferral cost."""
+
+    feature_maps: list[FeatureMap | None]  # None for an option that no row bought
+    blocks: list[HingeBlock]
+    cheap_columns: Callable[[Ints | slice], Matrix]
+    folds: Folds
+    seed: int
+
+    @cached_property
+    def known(self) -> Bools:
+        return np.column_stack([block.known > 0 for block in self.blocks])
+
+    def available(self, costs: Floats) -> Bools:
+        """Tell which stages may answer each row: those it has features for, and that can pay."""
+        return np.column_stack([np.ones(len(costs), dtype=bool), self.known[:, 1:] & (costs < 1)])
+
+    def sample(self) -> tuple[Ints, "Problem"]:
+        """Return the rows that tuning uses, and the problem on them."""
+        order = np.random.default_rng(self.seed).permutation(len(self.known))
+        bought = self.known[order, 1:].any(axis=1)
+        mask = np.zeros(len(order), dtype=bool)
+        mask[order[bought][:MAX_TUNING_ROWS]] = mask[order[~bought][:MAX_TUNING_ROWS]] = True
+        rows = np.flatnonzero(mask)
+        if mask.all():
+            return rows, self
+        return rows, Problem(
+            self.feature_maps,
+            [block.take(rows) for block in self.blocks],
+            lambda picked: self.cheap_columns(rows[picked]),
+            restrict_folds(self.folds, mask),
+            self.seed,
+        )
+
+
+def emphasis(routes: Floats, stage: int) -> Floats | float:
+    """Return the router's weights on a stage. One that no row may use is trained on all."""
+    return routes[:, stage] if routes[:, stage].any() else 1.0
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Fitted stages and their router."""
+
+    feature_maps: list[FeatureMap | None]
+    heads: list[Head]
+    initial_head: Head
+    router: GainRouter | SurrogateRouter
+    regret: Floats
+
+    def features(self, stage: int, inputs: StageInputs) -> tuple[Matrix, Matrix]:
+        feature_map = self.feature_maps[stage]
+        assert feature_map is not None
+        return feature_map.transform(inputs)
+
+    def view(self, inputs: StageInputs) -> CheapView:
+        columns, features = self.features(0, inputs)
+        proba = softmax(self.initial_head.logits(features))
+        return CheapView(columns, features, proba, self.regret)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    policy: Policy
+    history: list[float]
+    n_iter: int

@@ -1,1 +1,0 @@
-"""Turn every call form into cheap columns, costly columns and a bought mask."""

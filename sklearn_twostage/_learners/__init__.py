@@ -1,0 +1,1 @@
+"""Columns in, predictions out: the encoder, kernels, the blend and users' estimators."""

@@ -1,0 +1,148 @@
+"""The default features of a stage: impute, scale and one-hot encode its raw columns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from .._data.columns import ColumnReader
+from .._data.tables import Origin, StageInputs
+from .._typing import Floats, Matrix, Table
+
+#: One-hot columns for each categorical column. Rarer categories share the all-zero code.
+MAX_CATEGORIES = 100
+#: A sparse block up to this size is treated exactly like its dense form.
+_MAX_DENSE_COLUMNS, _MAX_DENSE_CELLS = 500, 10**8
+#: Standard scores are clipped here, so that no kernel overflows on a wild value.
+_MAX_SCORE = 1e6
+#: Adding this rounds a score to 2**-36, so a column gives the same bits in any unit. Otherwise
+#: rounding error would decide on which side of a tree's cut a tied value falls.
+_SNAP = 2.0**16
+#: A column that varies by no more than this, relative to its size, holds only rounding error.
+_ROUNDING = 8 * np.finfo(np.float64).eps
+
+
+def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Split the rows into runs of about a million cells, to keep temporaries small."""
+    step = max(2**20 // max(width, 1), 64)
+    return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+class _DenseBlock:
+    """Standard scores, then a flag for each column that had gaps, then one-hot codes."""
+
+    def __init__(self, reader: ColumnReader, cells: Matrix, weight: Floats, centre: bool) -> None:
+        self.reader = reader
+        cells = cells.toarray() if sparse.issparse(cells) else cells
+        lowest, highest = np.fmin.reduce(cells), np.fmax.reduce(cells)
+        # Working in units of a power of two near each column's magnitude is exact, and keeps
+        # sums of squares from overflowing or vanishing.
+        magnitude = np.nan_to_num(np.fmax(np.abs(lowest), np.abs(highest)))
+        unit = np.ldexp(1.0, np.frexp(magnitude)[1] - 1)
+        mass, total, spread = np.zeros((3, cells.shape[1]))
+        has_gaps = np.zeros(cells.shape[1], dtype=bool)
+        for rows in row_blocks(*cells.shape):
+            gaps, values = np.isnan(cells[rows]), cells[rows] / unit
+            has_gaps |= gaps.any(axis=0)
+            values -= lowest / unit
+            values[gaps] = 0
+            mass += weight[rows] @ ~gaps
+            total += weight[rows] @ values
+        mean = total / np.where(mass > 0, mass, 1)
+        for rows in row_blocks(*cells.shape):
+            values = cells[rows] / unit
+            values -= lowest / unit + mean
+            values *= values
+            spread += weight[rows] @ (np.nan_to_num(values) if has_gaps.any() else values)
+        varies = (highest / unit - lowest / unit > _ROUNDING) & (spread > 0)
+        self.numeric = np.flatnonzero(~reader.categorical & varies)
+        deviation = np.sqrt(spread[self.numeric] / mass[self.numeric])
+        self.lowest, self.scale = lowest[self.numeric], deviation * unit[self.numeric]
+        self.fill = _SNAP + mean[self.numeric] / deviation
+        self.origin = self.fill if centre else _SNAP
+        self.floor = -_MAX_SCORE if centre else 0.0
+        self.flagged = np.flatnonzero(has_gaps & (mass > 0))
+        # A constant column needs no indicator. If it has gaps, their flag tells all there is.
+        sizes = [len(column.codes) for column in reader.columns] * (lowest < highest)
+        self.hot_column = np.repeat(np.arange(len(sizes)), sizes)
+        self.hot_code = np.concatenate([np.arange(size) for size in sizes])
+
+    def transform(self, table: Table) -> Floats:
+        cells = self.reader.transform(table)
+        cells = cells.toarray() if sparse.issparse(cells) else cells
+        scores = cells[:, self.numeric]
+        with np.errstate(over="ignore"):
+            scores -= self.lowest
+            scores /= self.scale
+        scores += _SNAP
+        np.copyto(scores, self.fill, where=np.isnan(scores))
+        scores -= self.origin
+        np.maximum(np.minimum(scores, _MAX_SCORE, out=scores), self.floor, out=scores)
+        if not len(self.flagged) and not len(self.hot_code):
+            return scores
+        one_hot = cells[:, self.hot_column] == self.hot_code
+        return np.hstack([scores, np.isnan(cells[:, self.flagged]), one_hot])
+
+
+class _SparseBlock:
+    """Each column divided by its largest magnitude, which keeps zeros; gaps become zeros."""
+
+    def __init__(self, reader: ColumnReader, cells: Matrix) -> None:
+        self.reader = reader
+        largest = np.zeros(cells.shape[1])
+        np.fmax.at(largest, cells.indices, np.abs(cells.data))
+        self.factor = np.divide(1, largest, out=largest, where=largest > 0)
+
+    def transform(self, table: Table) -> Matrix:
+        cells = sparse.csr_matrix(self.reader.transform(table), copy=True)
+        with np.errstate(over="ignore"):
+            scores = np.nan_to_num(cells.data) * self.factor[cells.indices]
+        cells.data = np.clip(scores, -_MAX_SCORE, _MAX_SCORE, out=scores)
+        return cells
+
+
+class Encoder:
+    """Turn a stage's raw columns into finite, well-scaled features.
+
+    Parameters
+    ----------
+    keep_sparse : bool
+        Never make a sparse block dense, however narrow.
+    centre : bool
+        If false, shift each column to start at 0, for kernels that need non-negative input.
+    lenient : bool
+        As in ``ColumnReader``.
+    """
+
+    def __init__(
+        self, *, keep_sparse: bool = False, centre: bool = True, lenient: bool = False
+    ) -> None:
+        self.keep_sparse = keep_sparse
+        self.centre = centre
+        self.lenient = lenient
+
+    def fit(self, inputs: StageInputs, weight: Floats) -> "Encoder":
+        self.blocks: list[_DenseBlock | _SparseBlock] = []
+        origins = inputs.origins or list(map(Origin, "XZ", inputs.blocks))
+        for origin, table in zip(origins, inputs.blocks, strict=True):
+            reader = ColumnReader(max_categories=MAX_CATEGORIES, lenient=self.lenient)
+            cells = reader.fit(table, weight, origin).transform(table)
+            if stays_sparse(table, self.keep_sparse):
+                self.blocks.append(_SparseBlock(reader, cells))
+            else:
+                self.blocks.append(_DenseBlock(reader, cells, weight, self.centre))
+        return self
+
+    def transform(self, inputs: StageInputs) -> Matrix:
+        """Return a dense array, or a CSR matrix if any block stays sparse."""
+        parts = [b.transform(table) for b, table in zip(self.blocks, inputs.blocks, strict=True)]
+        if any(map(sparse.issparse, parts)):
+            return sparse.hstack([sparse.csr_matrix(part) for part in parts], format="csr")
+        features = parts[0] if len(parts) == 1 else np.hstack(parts)
+        return features if features.shape[1] else np.zeros((len(features), 1))
+
+
+def stays_sparse(table: Table, keep_sparse: bool) -> bool:
+    n_rows, width = table.shape
+    too_large = width > _MAX_DENSE_COLUMNS or n_rows * width > _MAX_DENSE_CELLS
+    return sparse.issparse(table) and (keep_sparse or too_large)

@@ -1,0 +1,137 @@
+"""Feature maps: from a stage's raw columns to what its hinge head sees.
+
+A map returns two matrices: the columns made numeric, which a router can use too, and the
+features, whose last column is a constant that gives the head an intercept.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from .._data.tables import StageInputs
+from .._typing import Bools, Floats, Matrix
+from .crossfit import Piece, Scorer, Targets, as_input_of, assemble, copy_of, fit_weighted
+from .encoder import Encoder, row_blocks, stays_sparse
+from .kernel import KernelMap
+from .pool import Pool, class_shares, fit_pool, softmax
+
+
+def with_constant(features: Matrix) -> Matrix:
+    ones = np.ones((features.shape[0], 1))
+    if sparse.issparse(features):
+        return sparse.hstack([features, sparse.csr_matrix(ones)], format="csr")
+    return np.concatenate([features, ones], axis=1)
+
+
+def map_rows(function: Callable[[slice], Matrix], n_rows: int) -> Matrix:
+    """Stack ``function(rows)`` over runs of rows, so that only the result is ever held whole."""
+    first = function(slice(0, 1))
+    if sparse.issparse(first):
+        return function(slice(0, n_rows))
+    result = np.empty((n_rows, first.shape[1]))
+    for rows in row_blocks(n_rows, max(first.shape[1], 100)):
+        result[rows] = function(rows)
+    return result
+
+
+class Transformed:
+    """A transformer of the user's, in the place of the encoder."""
+
+    def __init__(self, transformer: Any, *, keep_sparse: bool) -> None:
+        self.transformer = transformer
+        self.keep_sparse = keep_sparse
+
+    def fit_transform(self, inputs: StageInputs, targets: Targets) -> Matrix:
+        arguments = (
+            copy_of(inputs.joined()),
+            targets.classes[targets.y],
+            targets.relative_weight(),
+        )
+        if hasattr(self.transformer, "fit_transform"):
+            output = fit_weighted(self.transformer, *arguments, method="fit_transform")
+        else:
+            fit_weighted(self.transformer, *arguments)
+            output = self._apply(inputs)
+        self.is_sparse = sparse.issparse(output) and stays_sparse(output, self.keep_sparse)
+        return self._checked(output, len(inputs))
+
+    def transform(self, inputs: StageInputs) -> Matrix:
+        return self._checked(self._apply(inputs), len(inputs))
+
+    def _apply(self, inputs: StageInputs) -> Any:
+        return self.transformer.transform(as_input_of(self.transformer, copy_of(inputs.joined())))
+
+    def _checked(self, output: Any, n_rows: int) -> Matrix:
+        name = type(self.transformer).__name__
+        try:
+            matrix = check_array(output, accept_sparse="csr", dtype=np.float64)
+        except ValueError as error:
+            raise ValueError(
+                f"A stage's transformer must return finite numbers, but {name} did not. Add an "
+                f"encoder or an imputer to it. {error}"
+            ) from error
+        if matrix.shape[0] != n_rows:
+            raise ValueError(f"{name} must keep all {n_rows} rows, but gave {matrix.shape[0]}.")
+        if self.is_sparse:
+            return sparse.csr_matrix(matrix)
+        return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+@dataclass(frozen=True)
+class KernelFeatures:
+    """The numeric columns themselves, or their kernel features."""
+
+    numeric: Encoder | Transformed
+    kernel_map: KernelMap | None
+
+    def expand(self, columns: Matrix) -> Matrix:
+        mapped = columns if self.kernel_map is None else self.kernel_map.transform(columns)
+        return with_constant(mapped)
+
+    def transform(self, inputs: StageInputs) -> tuple[Matrix, Matrix]:
+        columns = self.numeric.transform(inputs)
+        return columns, self.expand(columns)
+
+
+@dataclass(frozen=True)
+class ScoreFeatures:
+    """The class probabilities of one classifier, or the weighted geometric mean of several."""
+
+    numeric: Encoder | Transformed
+    reads_raw: bool  # whether the scorers take the raw table instead of the numeric columns
+    scorers: list[Scorer]
+    pool: Pool | None
+    floor: Floats
+
+    def combine(self, probabilities: list[Floats]) -> Floats:
+        if self.pool is None:
+            return with_constant(probabilities[0])
+        return with_constant(softmax(self.pool([np.log(p + self.floor) for p in probabilities])))
+
+    def transform(self, inputs: StageInputs) -> tuple[Matrix, Matrix]:
+        columns = self.numeric.transform(inputs)
+        table = inputs.joined() if self.reads_raw else columns
+        return columns, self.combine([scorer(table) for scorer in self.scorers])
+
+
+FeatureMap: TypeAlias = KernelFeatures | ScoreFeatures
+
+
+def pool_learners(
+    numeric: Encoder | Transformed, reads_raw: bool, targets: Targets, pieces: list[list[Piece]]
+) -> tuple[ScoreFeatures, Floats, Bools]:
+    """Return the map, the training rows' out-of-fold features, and which rows have them."""
+    scorers, held_out, covered = zip(*(assemble(own, targets) for own in pieces), strict=True)
+    weight = covered[0] * targets.weight / targets.weight.mean()
+    # The floor stops one learner's zero from vetoing a class.
+    floor = 0.02 * class_shares(targets.y, weight, len(targets.classes))
+    pool = None
+    if len(scorers) > 1:
+        terms = [np.log(proba + floor) for proba in held_out]
+        pool = fit_pool(terms, targets.y, weight, start=[1 / len(terms)] * len(terms), penalty=5.0)
+    feature_map = ScoreFeatures(numeric, reads_raw, list(scorers), pool, floor)
+    return feature_map, feature_map.combine(list(held_out)), covered[0]

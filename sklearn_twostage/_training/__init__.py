@@ -1,1 +1,0 @@
-"""Alternate between the stages and the router."""
