@@ -1,10 +1,7 @@
 """Features whose inner products are a kernel: exact on small data, low-rank above that."""
 
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +14,8 @@ from .._typing import Floats, Matrix
 
 #: The landmarks' kernel matrix is diagonalised, which takes minutes at this size.
 MAX_COMPONENTS = 20_000
-#: Where Linux states a container's memory limit, under cgroups 2 and 1.
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+#: The most memory that kernel features may take in training, in GiB.
+MAX_KERNEL_GIB = 16
 
 
 @dataclass(frozen=True)
@@ -51,29 +48,13 @@ class Kernel:
         """Refuse features that can't be held, before any is computed."""
         rank = 0 if self.is_linear else min(self.n_components, n_rows)
         needed = 8 * rank * (2 * n_rows + 4 * rank)  # two stages' features, and the square matrices
-        if rank > MAX_COMPONENTS or (rank and needed > _memory_limit()):
+        if rank > MAX_COMPONENTS or needed > MAX_KERNEL_GIB * 2**30:
             raise ValueError(
                 f"A kernel matrix of {n_rows:,} rows by {rank:,} components needs about "
-                f"{needed / 2**30:,.0f} GiB of memory to train on; the limits are this machine's "
-                f"memory and {MAX_COMPONENTS:,} components. Lower n_components, or use "
-                'kernel="linear".'
+                f"{needed / 2**30:,.0f} GiB of memory to train on; the limits are "
+                f"{MAX_KERNEL_GIB} GiB and {MAX_COMPONENTS:,} components. Lower n_components, or "
+                'use kernel="linear".'
             )
-
-
-def _physical_memory() -> float:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, OSError, ValueError):  # Windows has no sysconf
-        return np.inf
-
-
-def _memory_limit() -> float:
-    """Return the machine's memory, or the limit of this process's container if that is lower."""
-    limits = [_physical_memory()]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
 
 
 def squared_distances(A: Matrix, B: Matrix) -> Floats:
@@ -108,6 +89,7 @@ def fingerprints(features: Matrix, seed: int) -> Floats:
 
 def choose_landmarks(features: Matrix, n_landmarks: int, seed: int) -> Matrix:
     """Return distinct rows: all of them, in an order of their own, if they are few enough."""
+    # Twenty candidates for each landmark leave enough distinct ones unless most rows are copies.
     pool = features[np.random.default_rng(seed).permutation(features.shape[0])[: 20 * n_landmarks]]
     _, distinct = np.unique(fingerprints(pool, seed), return_index=True)
     return pool[distinct if len(distinct) <= n_landmarks else np.sort(distinct)[:n_landmarks]]

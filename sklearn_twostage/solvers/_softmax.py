@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
@@ -91,6 +91,7 @@ def _whitener(features: Matrix, curvature: Floats, alpha: float) -> Callable[[Fl
         squares = features.power(2) if sparse.issparse(features) else features**2
         scale = (squares.T @ curvature + alpha)[:, None] ** -0.5
         return lambda coef: scale * coef
-    values, vectors = linalg.eigh(features.T @ (curvature[:, None] * features))
+    # Not SciPy's eigh, whose default driver fails on the many equal eigenvalues of one-hot codes.
+    values, vectors = np.linalg.eigh(features.T @ (curvature[:, None] * features))
     root = (vectors / np.sqrt(np.maximum(values, 0) + alpha)) @ vectors.T
     return lambda coef: root @ coef
