@@ -1,16 +1,45 @@
 """Stored models load in another process, and in later releases."""
 
+import os
 import pickle
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+from zipfile import ZipFile
 
 import joblib
+import numpy as np
+import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
-from public_objects import HAS_TORCH, public_estimators
-from stored_models import PINNED, fit_models, stored_names
+from numpy.testing import assert_allclose, assert_array_equal
+from public_objects import HAS_TORCH, ROOT, public_estimators
+from scipy import sparse
+from sklearn.base import clone
+from stored_models import NUMBERS, answers, attributes, call, case, cases, loss_modules
 
-from sklearn_twostage import _state
+import sklearn_twostage as ts
+from sklearn_twostage import _state, baselines, neural
+
+RELEASE = "11eeafe"
+CASES = cases()
+
+SHARED = {"costly_features": [2, 3], "random_state": 0}
+LINEAR = {"kernel": "linear", "alpha": 0.02, "max_rounds": 0, "cv": 2, **SHARED}
+#: One quick fit of each of today's estimators. A new estimator adds its line here.
+TODAY = [
+    case(ts.TwoStageClassifier(cv=2, **SHARED)),
+    case(ts.TwoStageClassifierCV([0.05], price=0.05, **LINEAR)),
+    case(ts.BudgetedDeferral(ts.TwoStageClassifier(**LINEAR), 0.2, cv=2)),
+    case(baselines.ConfidenceCascade(cv=2, **SHARED)),
+    case(baselines.CrossEntropyTwoStage(alpha=0.02, max_rounds=0, **SHARED)),
+    case(baselines.LearningToDefer(alpha=0.02, cv=2, **SHARED)),
+    case(ts.OptimalQuantizer(3)),
+    case(ts.QuantizedClassifier(n_restarts=1, random_state=0)),
+    case(ts.SurrogateDivergence(ts.OptimalQuantizer(3))),
+]
+if HAS_TORCH:
+    TODAY.append(case(neural.TwoStageMLPClassifier(n_iter_no_change=2, **SHARED)))
 
 LOADER = """
 import pickle, sys
@@ -23,54 +52,124 @@ assert "cvxpy" not in sys.modules
 """
 
 
+def assert_same(found, expected, where):
+    """Compare nested answers. A dict or a frame may have gained entries since."""
+    if isinstance(expected, dict | pd.DataFrame):
+        for key in expected:
+            assert key in found, f"{where} has lost {key}"
+            assert_same(found[key], expected[key], f"{where}, {key}")
+    elif isinstance(expected, list | tuple) or getattr(expected, "dtype", None) == np.dtype("O"):
+        for part, expected_part in zip(found, expected, strict=True):
+            assert_same(part, expected_part, where)
+    elif sparse.issparse(expected):
+        assert_same(found.toarray(), expected.toarray(), where)
+    else:
+        assert np.shape(found) == np.shape(expected), where
+        if np.asarray(expected).dtype.kind == "f":
+            assert_allclose(found, expected, rtol=1e-7, atol=1e-9, err_msg=where)
+        else:
+            assert_array_equal(found, expected, err_msg=where)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Have the release, taken from git history, store its models in a folder."""
+    folder = tmp_path_factory.mktemp("release")
+    archive = ["git", "archive", "-o", folder / "source.zip", RELEASE, "sklearn_twostage"]
+    if not shutil.which("git") or subprocess.run(archive, cwd=ROOT).returncode:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"Needs git and a clone whose history holds the release {RELEASE}.")
+    with ZipFile(folder / "source.zip") as source:
+        source.extractall(folder)
+    subprocess.run(
+        # The release may call what newer libraries have deprecated.
+        [sys.executable, "-W", "ignore", "-c", "from stored_models import store; store('.')"],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [folder, Path(__file__).parent]))},
+        check=True,
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def release(folder):
+    release = pickle.loads((folder / "release.pickle").read_bytes())
+    assert Path(release["file"]).resolve().is_relative_to(folder.resolve())
+    return release
+
+
+def test_the_release_stores_every_estimator_that_it_has(release):
+    assert release["estimators"] <= {type(model).__name__ for model, _ in CASES.values()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_model_of_the_release_loads_and_answers_alike(folder, release, name):
+    expected, (unfitted, data) = release["cases"][name], CASES[name]
+    model = pickle.loads((folder / f"{name}.pickle").read_bytes())
+    assert type(model) is type(unfitted)
+    assert_same(answers(model, data), expected["answers"], "answers")
+    mapped = joblib.load(folder / f"{name}.joblib", mmap_mode="r")
+    method = "predict_proba" if hasattr(model, "predict_proba") else "transform"
+    for loaded in mapped, pickle.loads(pickle.dumps(model)):
+        assert_same(call(getattr(loaded, method), data), expected["answers"][method], method)
+        assert_same(attributes(loaded), expected["attributes"], "attributes")
+    assert expected["parameters"] <= set(model.get_params()) == set(unfitted.get_params())
+    assert repr(clone(model)) == repr(model) == repr(unfitted)
+
+
+def test_a_loss_module_of_the_release_loads_and_answers_alike(folder):
+    torch = pytest.importorskip("torch")
+    scores = torch.tensor(NUMBERS[:, :3])
+    batch = scores, -scores, torch.tensor(NUMBERS[:, 3]).sigmoid(), scores.argmax(dim=1)
+    stored = pickle.loads((folder / "losses.pickle").read_bytes())
+    for loaded, new in zip(stored, loss_modules(), strict=True):
+        assert loaded(*batch) == new(*batch)
+
+
 @pytest.fixture(scope="module")
 def fitted():
-    return fit_models()
+    return [(clone(model).fit(**data), data["X"]) for model, data in TODAY]
 
 
-def test_every_public_estimator_is_among_the_stored_models(fitted):
-    assert {type(model) for model, _ in fitted} == set(public_estimators().values())
+def test_every_public_estimator_is_stored_today():
+    assert {type(model) for model, _ in TODAY} == set(public_estimators().values())
+
+
+def test_models_answer_alike_after_pickling(fitted):
+    for model, table in fitted:
+        loaded = pickle.loads(pickle.dumps(model))
+        assert_same(attributes(loaded), attributes(model), repr(model))
+        method = "predict" if hasattr(model, "predict") else "transform"
+        assert_same(getattr(loaded, method)(table), getattr(model, method)(table), repr(model))
 
 
 def test_models_answer_alike_in_another_process_which_imports_no_cvxpy(fitted, tmp_path):
     calls = [
         (model, method, table)
         for model, table in fitted
-        for method in ("predict_proba", "defer_proba", "transform")
-        if hasattr(model, method)
+        for method in ("predict", "predict_proba", "defer_proba", "transform")
+        # Importing PyTorch takes longer than all the rest.
+        if hasattr(model, method) and ".neural." not in type(model).__module__
     ]
     (tmp_path / "models.pickle").write_bytes(pickle.dumps(calls))
     joblib.dump(calls, tmp_path / "models.joblib")
     subprocess.run([sys.executable, "-W", "error", "-c", LOADER], cwd=tmp_path, check=True)
     expected = [getattr(model, method)(table) for model, method, table in calls]
     for found, answer in zip(joblib.load(tmp_path / "answers.joblib"), expected * 2, strict=True):
-        assert_allclose(found, answer, atol=1e-6)
-
-
-def test_a_newer_format_is_refused(fitted, tmp_path, monkeypatch):
-    for model in {type(model): model for model, _ in fitted}.values():
-        with monkeypatch.context() as later_release:
-            later_release.setattr(_state, "FORMAT_VERSION", 2)
-            stored = pickle.dumps(model)
-            joblib.dump(model, tmp_path / "model")
-        message = f"{type(model).__name__} was stored in format 2.*Upgrade"
-        with pytest.raises(ValueError, match=message):
-            pickle.loads(stored)
-        with pytest.raises(ValueError, match=message):
-            joblib.load(tmp_path / "model")
+        assert_same(found, answer, "answers")
 
 
 def test_a_newer_format_is_refused_before_its_unknown_classes_are_looked_up(fitted, monkeypatch):
-    with monkeypatch.context() as later_release:
-        later_release.setattr(_state, "FORMAT_VERSION", 2)
-        stored = pickle.dumps(fitted[0][0])
-    assert b"sklearn_twostage._input" in stored
-    with pytest.raises(ValueError, match="format 2"):
-        pickle.loads(stored.replace(b"sklearn_twostage._input", b"sklearn_twostage._later"))
+    newer = _state.FORMAT_VERSION + 1
+    for model, _ in fitted:
+        with monkeypatch.context() as later_release:
+            later_release.setattr(_state, "FORMAT_VERSION", newer)
+            later_release.setattr(model, "part_", UnknownPart(), raising=False)
+            stored = pickle.dumps(model).replace(b"UnknownPart", b"MissingPart")
+        message = f"{type(model).__name__} was stored in format {newer}.*Upgrade"
+        with pytest.raises(ValueError, match=message):
+            pickle.loads(stored)
 
 
-def test_pickles_hold_the_names_of_format_1(fitted):
-    """If this fails, read the docstring of stored_models.py."""
-    assert _state.FORMAT_VERSION == 1
-    pinned = [name for name in PINNED.read_text().split() if HAS_TORCH or ".neural." not in name]
-    assert stored_names([model for model, _ in fitted]) == pinned
+class UnknownPart:
+    """Stands for a class that only a later release has."""
