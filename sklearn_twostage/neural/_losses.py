@@ -57,15 +57,26 @@ class SumToZeroLinear(nn.Linear):
 
 
 class RoutedLoss(nn.Module, ABC):
-    """The router's average of each stage's loss plus its cost. Stage 0 costs nothing."""
+    """The router's average of each stage's loss plus its cost. Stage 0 costs nothing.
 
-    c: Tensor
+    The costs stay on the CPU in double precision, and each batch casts them to its own type
+    and device. As buffers they would follow ``to``, and Apple's GPU has no double precision.
+    """
 
     def __init__(self, c: Any = 0.05, *, reduction: str = "mean") -> None:
         super().__init__()
         check_choice(reduction, "reduction", ("mean", "sum", "none"))
         self.reduction = reduction
-        self.register_buffer("c", _non_negative(c, "c", torch.float64), persistent=False)
+        with torch.device("cpu"):
+            self.c = _non_negative(c.cpu() if isinstance(c, Tensor) else c, "c", torch.float64)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # The first release stored the costs as buffers.
+        for name in {"c", "cost_matrix"} & set(self._buffers):
+            costs = getattr(self, name)
+            delattr(self, name)
+            setattr(self, name, None if costs is None else costs.cpu())
 
     @abstractmethod
     def _stage_losses(self, scores: Tensor, y: Tensor) -> Tensor:
@@ -162,17 +173,14 @@ class HingeCLoss(RoutedLoss):
     tensor([1.5000, 0.1000])
     """
 
-    cost_matrix: Tensor | None
-
     def __init__(self, c: Any = 0.05, *, cost_matrix: Any = None, reduction: str = "mean") -> None:
         super().__init__(c, reduction=reduction)
         if isinstance(cost_matrix, Tensor):
             cost_matrix = cost_matrix.tolist()
+        self.cost_matrix: Tensor | None = None
         if cost_matrix is not None:
-            cost_matrix = torch.tensor(
-                as_cost_matrix(cost_matrix, None).tolist(), dtype=torch.float64
-            )
-        self.register_buffer("cost_matrix", cost_matrix, persistent=False)
+            costs = as_cost_matrix(cost_matrix, None).tolist()
+            self.cost_matrix = torch.tensor(costs, dtype=torch.float64, device="cpu")
 
     def _stage_losses(self, scores: Tensor, y: Tensor) -> Tensor:
         n_classes = scores.shape[2]

@@ -62,6 +62,19 @@ def test_reductions_and_weights():
     assert neural.HingeCLoss()(*tensors, sample_weight=np.zeros(N)) == 0
 
 
+@pytest.mark.parametrize("name", ["matrix", "cross_entropy"])
+def test_costs_keep_their_precision_and_never_follow_the_module_to_a_device(name):
+    """Apple's GPU refuses double precision. The meta device, which holds no values, stands in."""
+    module, reference, settings = variant(name, 3)
+    t, v, r, y, _ = batch()
+    with torch.device("meta"):
+        loss = module(0.1, **settings)
+    for change in (torch.float16, "meta"):
+        assert not list(loss.to(change).buffers())
+        found = loss(*map(torch.tensor, (t, v, r)), y)
+        assert_allclose(found, reference(t, v, r, y, 0.1, **settings).mean(), rtol=1e-14)
+
+
 def test_router_may_be_one_column():
     t, v, r, y, c = map(torch.tensor, batch())
     assert neural.HingeCLoss()(t, v, r[:, None], y, c) == neural.HingeCLoss()(t, v, r, y, c)

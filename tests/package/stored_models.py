@@ -160,7 +160,8 @@ def cases():
 
 
 def loss_modules():
-    return [neural.HingeCLoss(0.1, cost_matrix=MATRIX / 3), neural.CrossEntropyCLoss(0.1)]
+    hinges = [neural.HingeCLoss(0.1, cost_matrix=matrix) for matrix in (None, MATRIX / 3)]
+    return [*hinges, neural.CrossEntropyCLoss(0.1)]
 
 
 METHODS = """decision_function defer defer_proba expected_gain get_feature_names_out hinge_scores

@@ -123,7 +123,7 @@ def test_a_loss_module_of_the_release_loads_and_answers_alike(folder):
     batch = scores, -scores, torch.tensor(NUMBERS[:, 3]).sigmoid(), scores.argmax(dim=1)
     stored = pickle.loads((folder / "losses.pickle").read_bytes())
     for loaded, new in zip(stored, loss_modules(), strict=True):
-        assert loaded(*batch) == new(*batch)
+        assert loaded.to("meta")(*batch) == new(*batch)
 
 
 @pytest.fixture(scope="module")
