@@ -2,9 +2,9 @@
 
 from . import _legacy  # noqa: F401
 from ._estimators.budget import BudgetedDeferral
+from ._estimators.buyer import MissingCostlyFeaturesError
 from ._estimators.classifier import TwoStageClassifier
 from ._estimators.path import TwoStageClassifierCV, cost_path
-from ._estimators.predictor import MissingCostlyFeaturesError
 from ._quantizers import OptimalQuantizer, QuantizedClassifier, SurrogateDivergence
 
 __version__ = "0.1.0"

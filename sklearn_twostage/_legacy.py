@@ -2,6 +2,9 @@
 
 import sys
 from importlib import import_module
+from typing import Any
+
+from ._hinge.head import hinge_policy
 
 #: The modules that format 1 names, and where their contents are now. Never reuse an old path.
 _MOVED = {
@@ -12,11 +15,11 @@ _MOVED = {
     "_input": "_data",
     **{f"_input.{name}": f"_data.{name}" for name in ("columns", "header", "layout", "tables")},
     "_path": "_estimators.path",
-    "_predictor": "_estimators.predictor",
+    "_predictor": "_estimators.buyer",
     "_routers": "_engine",
     "_routers.gain": "_engine.gain",
     "_routers.surrogate": "_hinge.router",
-    "_routers.view": "_engine.view",
+    "_routers.view": "_learners.view",
     "_stages": "_learners",
     **{
         f"_stages.{name}": f"_learners.{name}"
@@ -24,8 +27,19 @@ _MOVED = {
     },
     "_stages.head": "_hinge.head",
     "_training": "_hinge",
-    "_training.policy": "_hinge.problem",
+    "_training.policy": "_legacy",
 }
+
+
+class Policy:
+    """Format 1's hinge stages and router, which turn into the engine's policy as they load."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        del state["regret"]
+        policy = hinge_policy(**state)
+        vars(self).update(vars(policy))
+        self.__class__ = type(policy)  # type: ignore[assignment]
+
 
 for _old, _new in _MOVED.items():
     sys.modules[f"{__package__}.{_old}"] = import_module(f".{_new}", __package__)

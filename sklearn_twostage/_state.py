@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 
 from ._typing import Seed
 
-#: Raise this when stored state changes, and migrate older state in ``__setstate__``.
-FORMAT_VERSION = 1
+#: Raise this when stored state changes, and migrate older state in ``_legacy.py``.
+FORMAT_VERSION = 2
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

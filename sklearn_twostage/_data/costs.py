@@ -1,4 +1,4 @@
-"""Read deferral costs and cost matrices, and put them in units of the worst error."""
+"""Read deferral costs and cost matrices."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._tasks.base import Task
 from .._typing import Cost, Floats, Table
 from .checks import check_aligned
 from .header import listing
@@ -30,16 +31,17 @@ def read_costs(cost: Cost, cheap: Table, options: Sequence[str], name: str = "c"
     return costs
 
 
-def check_costs(cost: Cost, layout: Layout, unit: float) -> None:
+def check_costs(cost: Cost, layout: Layout, task: Task) -> None:
     """Check a cost as far as is possible without rows, for which functions have to wait."""
     if isinstance(cost, Mapping):
         cost = {option: 0.0 if callable(value) else value for option, value in cost.items()}
     elif callable(cost):
         cost = 0.0
-    warn_if_never_pays(read_costs(cost, np.empty((1, 0)), layout.options), layout, unit)
+    warn_if_never_pays(read_costs(cost, np.empty((1, 0)), layout.options), layout, task)
 
 
-def warn_if_never_pays(costs: Floats, layout: Layout, unit: float) -> None:
+def warn_if_never_pays(costs: Floats, layout: Layout, task: Task) -> None:
+    unit = task.unit * np.max(task.ceiling)
     for option, lowest in zip(layout.options, costs.min(axis=0), strict=True):
         if lowest >= unit:
             warn_caller(
@@ -111,21 +113,3 @@ def _in_class_order(frame: Any, classes: list[Any]) -> Any:
             f"{listing(classes)} once, got {listing(rows)} and {listing(columns)}."
         )
     return frame.iloc[list(map(rows.index, classes)), list(map(columns.index, classes))]
-
-
-def error_unit(cost_matrix: Floats | None) -> float:
-    """Return the most that one wrong prediction can add to the cost of a row."""
-    return 1.0 if cost_matrix is None else float(np.ptp(cost_matrix, axis=1).max())
-
-
-def in_error_units(costs: Floats, unit: float) -> Floats:
-    # Rounding makes the result the same, bit for bit, in any currency.
-    return np.round(costs / unit, 12)
-
-
-def regret_matrix(cost_matrix: Floats | None, n_classes: int) -> Floats:
-    """Return the cost matrix with rows that start at 0 and a largest entry of 1."""
-    if cost_matrix is None:
-        return 1 - np.eye(n_classes)
-    regret = cost_matrix - cost_matrix.min(axis=1, keepdims=True)
-    return in_error_units(regret, error_unit(cost_matrix))

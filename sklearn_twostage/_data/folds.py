@@ -75,6 +75,12 @@ def _among_kept_rows(pair: Any, kept: Bools) -> tuple[Ints, Ints]:
     return restrict_folds([(train, test)], kept)[0]
 
 
+def without_unseen_classes(folds: Folds, y: Ints) -> Folds:
+    """Don't test a fold on a class that it lacks: calibration would learn to suppress it."""
+    fair = [(train, test[np.isin(y[test], y[train], kind="table")]) for train, test in folds]
+    return [fold for fold in fair if len(fold[1])] or folds
+
+
 def restrict_folds(folds: Folds, mask: Any) -> Folds:
     """Return the folds among the rows in ``mask``, numbered within those rows."""
     if mask.all():

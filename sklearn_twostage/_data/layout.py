@@ -1,6 +1,6 @@
 """Which columns are cheap and which costly, in fit and afterwards."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,11 +59,18 @@ class Layout:
     def name_of(option: str) -> str:
         return "Z" if option == DEFAULT_OPTION else f"Z[{option!r}]"
 
-    def stage_inputs(self, option: str, cheap: Table, costly: Table) -> StageInputs:
+    def stage_inputs(
+        self, options: Sequence[str], cheap: Table, costly: Sequence[Table]
+    ) -> StageInputs:
+        """Return what a stage reads that has seen these options."""
         order = None
-        if self.positions is not None:
-            order = np.argsort(np.concatenate([self.cheap_positions, self.positions[option]]))
-        return StageInputs([cheap, costly], order, self.costly[option].dress)
+        if self.positions is not None and options:
+            places: list[Any] = [
+                self.cheap_positions,
+                *(self.positions[option] for option in options),
+            ]
+            order = np.argsort(np.concatenate(places))
+        return StageInputs([cheap, *costly], order, [self.costly[name].dress for name in options])
 
     def training_inputs(self, cheap: Table, costly: list[Table]) -> list[StageInputs]:
         """Return the inputs of every stage, given all training rows."""
@@ -74,7 +81,8 @@ class Layout:
                 second = Origin(self.name_of(option), table)
             else:
                 second = Origin("X", table, self.positions[option])
-            inputs.append(replace(self.stage_inputs(option, cheap, table), origins=[first, second]))
+            own = self.stage_inputs([option], cheap, [table])
+            inputs.append(replace(own, origins=[first, second]))
         return inputs
 
     def cheap_columns(self, X: Any, owner: str) -> Table:

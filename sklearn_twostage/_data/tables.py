@@ -226,16 +226,16 @@ class Origin:
 
 @dataclass(frozen=True)
 class StageInputs:
-    """The raw columns that one stage sees: X alone, or X and one option's Z.
+    """The raw columns that one stage sees: X, and the Z of each group that was bought.
 
     The blocks stay apart, so each keeps its own container and nothing is copied.
     ``order`` puts their columns back as they stood in the caller's table. ``as_in_fit`` gives
-    Z the container and the labels that it had in fit. Training rows know their ``origins``.
+    each Z the container and the labels that it had in fit. Training rows know their ``origins``.
     """
 
     blocks: Sequence[Table]
     order: Ints | None = None
-    as_in_fit: Callable[[Table], Table] | None = None
+    as_in_fit: Sequence[Callable[[Table], Table]] = ()
     origins: Sequence[Origin] | None = None
 
     def __len__(self) -> int:
@@ -251,8 +251,9 @@ class StageInputs:
         """Return one table, for a transformer or classifier of the user's."""
         if len(self.blocks) == 1:
             return self.blocks[0]
-        X, Z = self.blocks
-        table = _join(X, Z if self.as_in_fit is None else self.as_in_fit(Z))
+        table, *costly = self.blocks
+        for dress, Z in zip(self.as_in_fit, costly, strict=True):
+            table = _join(table, dress(Z))
         if self.order is None:
-            return _with_usable_labels(table, X.shape[1])
+            return _with_usable_labels(table, self.blocks[0].shape[1])
         return take_columns(table, self.order)

@@ -1,21 +1,16 @@
-"""Checked training rows, in the one form that every two-stage estimator learns from."""
+"""Checked training rows, in the one form that every estimator learns from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from .._tasks.base import Task
 from .._typing import Bools, Cost, Floats, Ints, Table
 from .cells import is_missing
-from .checks import check_aligned, check_indexes, encode_labels, read_labels, read_weights
-from .costs import (
-    error_unit,
-    in_error_units,
-    read_cost_matrix,
-    read_costs,
-    regret_matrix,
-    warn_if_never_pays,
-)
+from .checks import check_aligned, check_indexes, read_weights
+from .costs import read_costs, warn_if_never_pays
 from .layout import Layout, split_columns
 from .tables import StageInputs, as_array, has_any_value, take_rows
 from .warn import warn_caller
@@ -32,13 +27,11 @@ class TrainingData:
     bought : ndarray of shape (n_rows, n_stages)
         Whether a row has what a stage needs; always true for stage 0.
     y : ndarray of shape (n_rows,)
-        Positions in ``classes``.
+        As ``task`` reads it.
     weight : ndarray of shape (n_rows,)
         Positive, and scaled so that their sum measures the amount of data.
     costs : ndarray of shape (n_rows, n_options)
-        In units of the worst error, like ``regret``.
-    cost_matrix : ndarray of shape (n_classes, n_classes) or None
-        In the caller's units.
+        In the task's unit.
     kept : ndarray of shape (n_caller_rows,)
         Which of the caller's rows these are.
     """
@@ -46,11 +39,10 @@ class TrainingData:
     layout: Layout
     inputs: list[StageInputs]
     bought: Bools
-    classes: np.ndarray
-    y: Ints
+    task: Task
+    y: np.ndarray
     weight: Floats
     costs: Floats
-    cost_matrix: Floats | None
     groups: np.ndarray | None
     kept: Bools
 
@@ -64,14 +56,14 @@ class TrainingData:
         return np.asarray(self.bought[:, 1:].any(axis=0))
 
     @property
-    def regret(self) -> Floats:
-        """The cost matrix in units of the worst error; the 0-1 matrix without one."""
-        return regret_matrix(self.cost_matrix, len(self.classes))
+    def classes(self) -> np.ndarray:
+        return self.task.classes
 
     def take(self, rows: Ints) -> "TrainingData":
         """Return some rows as if the caller had passed just those, but keep all classes."""
         return replace(
             self,
+            task=self.task.take(rows),
             inputs=[inputs.take(rows) for inputs in self.inputs],
             groups=None if self.groups is None else self.groups[rows],
             kept=np.ones(len(rows), dtype=bool),
@@ -81,9 +73,8 @@ class TrainingData:
     def at_cost(self, c: Cost) -> "TrainingData":
         """Return the same rows with other deferral costs."""
         costs = read_costs(c, self.cheap, self.layout.options)
-        unit = error_unit(self.cost_matrix)
-        warn_if_never_pays(costs, self.layout, unit)
-        return replace(self, costs=in_error_units(costs, unit))
+        warn_if_never_pays(costs, self.layout, self.task)
+        return replace(self, costs=self.task.in_units(costs))
 
 
 def read_training_data(
@@ -93,13 +84,17 @@ def read_training_data(
     *,
     c: Cost,
     costly_features: Any,
-    cost_matrix: Any,
+    read_y: Callable[[Any, Table], np.ndarray],
+    make_task: Callable[[np.ndarray, Table, Floats], tuple[Task, np.ndarray]],
     sample_weight: Any,
     groups: Any,
 ) -> TrainingData:
-    """Check the arguments of ``fit``, and drop the rows of weight zero."""
+    """Check the arguments of ``fit``, and drop the rows of weight zero.
+
+    ``make_task`` gets the y, cheap columns and weights of the other rows, and also codes y.
+    """
     layout, cheap, costly = split_columns(X, Z, costly_features)
-    labels, weight = read_labels(y, cheap), read_weights(sample_weight, cheap)
+    labels, weight = read_y(y, cheap), read_weights(sample_weight, cheap)
     check_indexes(len(labels), X=cheap, Z=Z, y=y, sample_weight=sample_weight, groups=groups)
     if groups is not None:
         groups = _read_groups(groups, cheap)
@@ -109,17 +104,16 @@ def read_training_data(
         cheap, *costly = (take_rows(table, rows) for table in (cheap, *costly))
         labels, weight = labels[rows], weight[rows]
         groups = None if groups is None else groups[rows]
-    classes, codes = encode_labels(labels)
+    task, codes = make_task(labels, cheap, weight)
     bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(has_any_value, costly)])
     data = TrainingData(
         layout=layout,
         inputs=layout.training_inputs(cheap, costly),
         bought=bought,
-        classes=classes,
+        task=task,
         y=codes,
         weight=_as_counts(weight),
         costs=np.empty((len(codes), 0)),
-        cost_matrix=read_cost_matrix(cost_matrix, classes),
         groups=groups,
         kept=kept,
     ).at_cost(c)

@@ -1,4 +1,4 @@
-"""The gain router: predict how much error an option removes, and buy if that beats its cost."""
+"""The gain router: predict how much loss a purchase removes, and buy if that beats its price."""
 
 from dataclasses import dataclass
 
@@ -7,56 +7,58 @@ from scipy import sparse
 from scipy.optimize import nnls
 from sklearn.ensemble import ExtraTreesRegressor
 
-from .._data.folds import Folds, restrict_folds
-from .._typing import Bools, Floats, Ints
-from .view import CheapView, Neighbourhoods
+from .._data.folds import Folds
+from .._learners.view import Neighbourhoods, View
+from .._tasks.base import Doubt, Task
+from .._typing import Bools, Floats, Matrix
 
+#: The ridge's penalty on the local terms is chosen among these; the first switches them off.
 _PENALTIES = (1e5, 300, 60, 12, 2.5, 0.5, 0.1)
-#: The gain that moves the log-odds of deferring by 1, in units of the worst error.
+#: The basis of the doubt has few terms and carries most of the signal, so it is hardly penalised.
+_BASIS_PENALTY = 0.3
+#: Trees over all folds, and the fewest rows in a leaf. Gains are too noisy for finer forests.
+_N_TREES, _LEAF_ROWS = 36, 12
+#: Columns tried at a split, which bounds the time on wide tables.
+_MAX_SPLIT_COLUMNS = 24
+#: The gain that moves the log-odds of deferring by 1, in the task's unit.
 _SOFTNESS = 0.02
-#: An option is never bought unless it lowers the held-out error or the log loss by this many
-#: standard errors. The log loss shows a small gain on far fewer rows.
-_ERROR_EVIDENCE, _LOG_LOSS_EVIDENCE = 1.28, 2.0
 
 
-def gain_advantage(gain: Floats, costs: Floats) -> Floats:
-    """Return the log-odds of deferring. A tie keeps the first stage."""
-    return (gain - costs - 1e-13) / _SOFTNESS
-
-
-def z_score(values: Floats, weight: Floats) -> float:
-    """Return the weighted mean of ``values`` in standard errors, taking zero as their mean."""
-    return float(weight @ values / np.sqrt(max(float(weight @ values**2), 1e-300)))
+def gain_advantage(gain: Floats, prices: Floats) -> Floats:
+    """Return the log-odds of buying. A tie buys nothing."""
+    return (gain - prices - 1e-13) / _SOFTNESS
 
 
 @dataclass(frozen=True)
 class Design:
     """The regressors of the gain."""
 
-    margin: Floats
+    basis: Floats
     local: Floats
-    doubt: Floats  # the first stage's expected error, relative to its mean
-    view: CheapView
+    doubt: Floats  # the stage's expected loss, relative to its mean
+    columns: Matrix
+    belief: Floats
 
     @classmethod
-    def of(cls, view: CheapView, neighbourhoods: Neighbourhoods, typical_error: float) -> "Design":
-        margin, error = view.margin()
-        # Where the first stage is rarely wrong there is little to gain, whatever X says.
-        local = np.concatenate([neighbourhoods(view.columns), view.proba / 2], axis=1)
-        doubt = error / typical_error
-        local *= np.sqrt(doubt)[:, None]
-        return cls(margin, local, doubt, view)
+    def of(
+        cls, columns: Matrix, doubt: Doubt, neighbourhoods: Neighbourhoods, typical_error: float
+    ) -> "Design":
+        # Where the stage is rarely wrong there is little to gain, whatever the columns say.
+        relative = doubt.loss / typical_error
+        local = np.concatenate([neighbourhoods(columns), doubt.belief / 2], axis=1)
+        local *= np.sqrt(relative)[:, None]
+        return cls(doubt.basis, local, relative, columns, doubt.belief)
 
-    def take(self, rows: Ints) -> "Design":
-        return Design(self.margin[rows], self.local[rows], self.doubt[rows], self.view.take(rows))
+    def take(self, rows: Bools) -> "Design":
+        return Design(*(part[rows] for part in vars(self).values()))
 
     def for_trees(self, smooth: Floats) -> Floats:
-        return np.column_stack([self.view.columns, self.view.proba, self.margin[:, -3:], smooth])
+        return np.column_stack([self.columns, self.belief, self.basis[:, -3:], smooth])
 
 
 @dataclass(frozen=True)
 class GainModel:
-    """One option's gain: in proportion to the doubt, plus a ridge and forests, both shrunk."""
+    """One edge's gain: in proportion to the doubt, plus a ridge and forests, both shrunk."""
 
     slope: float
     coef: Floats
@@ -64,8 +66,8 @@ class GainModel:
     shrinkage: Floats
 
     def __call__(self, design: Design) -> Floats:
-        split = design.margin.shape[1]
-        smooth = design.margin @ self.coef[:split] + design.local @ self.coef[split:]
+        split = design.basis.shape[1]
+        smooth = design.basis @ self.coef[:split] + design.local @ self.coef[split:]
         gain = self.slope * design.doubt + self.shrinkage[0] * smooth
         if self.forests:
             table = design.for_trees(smooth)
@@ -76,12 +78,12 @@ class GainModel:
 def _ridge(design: Design, target: Floats, weight: Floats, folds: Folds) -> tuple[Floats, Floats]:
     """Return coefficients and out-of-fold predictions, at the best penalty on the local terms."""
     root = np.sqrt(weight)
-    matrix = np.hstack([design.margin, design.local]) * root[:, None]
+    matrix = np.hstack([design.basis, design.local]) * root[:, None]
     gram, moment = matrix.T @ matrix, matrix.T @ (root * target)
-    is_local = np.arange(len(gram)) >= design.margin.shape[1]
+    is_local = np.arange(len(gram)) >= design.basis.shape[1]
 
     def solve(gram: Floats, moment: Floats, penalty: float) -> Floats:
-        return np.linalg.solve(gram + np.diag(np.where(is_local, penalty, 0.3)), moment)
+        return np.linalg.solve(gram + np.diag(np.where(is_local, penalty, _BASIS_PENALTY)), moment)
 
     held_out = np.zeros((len(target), len(_PENALTIES)))
     for train, test in folds:
@@ -103,9 +105,9 @@ def _forests(
     for train, test in folds:
         if len(train) and len(test):
             forest = ExtraTreesRegressor(
-                max(36 // len(folds), 4),
-                min_samples_leaf=max(12, len(train) // 1000),
-                max_features=min(table.shape[1] // 2, 24),
+                max(_N_TREES // len(folds), 4),
+                min_samples_leaf=max(_LEAF_ROWS, len(train) // 1000),
+                max_features=min(table.shape[1] // 2, _MAX_SPLIT_COLUMNS),
                 random_state=seed + len(forests),
             )
             forests.append(forest.fit(table[train], target[train], weight[train]))
@@ -113,10 +115,10 @@ def _forests(
     return forests, held_out
 
 
-def _fit_gain(
-    design: Design, target: Floats, weight: Floats, folds: Folds, seed: int | None
+def fit_gain(
+    design: Design, target: Floats, weight: Floats, folds: Folds, *, forest_seed: int | None
 ) -> tuple[GainModel, Floats]:
-    """Return the model of ``target`` and its out-of-fold gains. Forests need a ``seed``."""
+    """Return the model of ``target`` and its out-of-fold gains. Forests need a seed."""
     if not all(len(train) for train, _ in folds):  # only one split's test rows have a gain
         part = np.arange(len(target)) % 3
         folds = [(np.flatnonzero(part != k), np.flatnonzero(part == k)) for k in range(3)]
@@ -125,8 +127,8 @@ def _fit_gain(
     coef, smooth = _ridge(design, residual, weight, folds)
     forests: list[ExtraTreesRegressor] = []
     rough: Floats = np.zeros(len(target))
-    if seed is not None and not sparse.issparse(design.view.columns):
-        forests, rough = _forests(design.for_trees(smooth), residual, weight, folds, seed)
+    if forest_seed is not None and not sparse.issparse(design.columns):
+        forests, rough = _forests(design.for_trees(smooth), residual, weight, folds, forest_seed)
     parts, root = np.column_stack([smooth, rough]), np.sqrt(weight)
     shrinkage = nnls(parts * root[:, None], root * residual)[0]
     shrinkage /= max(shrinkage.sum(), 1.0)
@@ -136,76 +138,20 @@ def _fit_gain(
 
 @dataclass(frozen=True)
 class GainRouter:
-    """Defers a row when an option's predicted gain exceeds its cost."""
+    """Takes an edge when its predicted gain exceeds its price."""
 
     neighbourhoods: Neighbourhoods
     typical_error: float
-    models: list[GainModel | None]  # None for an option that was not shown to help
+    models: list[GainModel | None]  # None for an edge that was not shown to help
 
-    def gain(self, view: CheapView) -> Floats:
-        design = Design.of(view, self.neighbourhoods, self.typical_error)
-        gain = np.zeros((len(view.proba), len(self.models)))
-        for option, model in enumerate(self.models):
+    def gain(self, view: View, task: Task) -> Floats:
+        doubt = task.doubt(view.routed_on)
+        design = Design.of(view.columns, doubt, self.neighbourhoods, self.typical_error)
+        gain = np.zeros((len(view.output), len(self.models)))
+        for edge, model in enumerate(self.models):
             if model is not None:
-                gain[:, option] = model(design)
-        return np.clip(gain, -1, 1)
+                gain[:, edge] = model(design)
+        return np.clip(gain, -task.ceiling, task.ceiling)
 
-    def advantage(self, view: CheapView, costs: Floats) -> Floats:
-        return gain_advantage(self.gain(view), costs)
-
-
-class GainLearner:
-    """Fits gain routers on fixed rows, for stages whose out-of-fold predictions change."""
-
-    def __init__(
-        self, view: CheapView, y: Ints, weights: Floats, folds: Folds, seed: int, *, scores: bool
-    ) -> None:
-        """``weights`` has a column for each stage, zero where it has no held-out prediction.
-
-        ``scores`` says that the first stage's features come from classifiers, not a kernel.
-        """
-        self.y, self.weights, self.folds = y, weights, folds
-        # Forests would cost a kernel model its fast predictions, and its equivalence of weights
-        # and repeated rows.
-        self.tree_seed = seed if scores else None
-        # The observed gain is unbiased but noisy. The expected one is smooth but trusts the
-        # second stage's probabilities, which a fixed kernel gets wrong more often.
-        self.trust = 0.75 if scores else 0.3
-        self.neighbourhoods = Neighbourhoods(view.columns, weights[:, 0], seed)
-        self.typical_error = max(float(np.average(view.margin()[1], weights=weights[:, 0])), 1e-6)
-        self.design = Design.of(view, self.neighbourhoods, self.typical_error)
-
-    def fit(self, probas: list[Floats]) -> tuple[GainRouter, Floats]:
-        """Return the router for the stages' held-out probabilities, and its held-out gains."""
-        models: list[GainModel | None] = []
-        gains = np.zeros((len(self.y), len(probas) - 1))
-        for option, proba in enumerate(probas[1:]):
-            known = (self.weights[:, 0] > 0) & (self.weights[:, option + 1] > 0)
-            model = None
-            if known.any():
-                model, gains[known, option] = self._fit_option(probas[0], proba, known)
-            models.append(model)
-        return GainRouter(self.neighbourhoods, self.typical_error, models), gains
-
-    def _fit_option(
-        self, before: Floats, after: Floats, known: Bools
-    ) -> tuple[GainModel | None, Floats]:
-        """Learn the gain on the ``known`` rows, from the probabilities without and with Z."""
-        regret, rows = self.design.view.regret, np.flatnonzero(known)
-        y, weight = self.y[rows], self.weights[rows, 0]
-        first, expected_cost = (before[rows] @ regret).argmin(axis=1), after[rows] @ regret
-        observed = regret[y, first] - regret[y, expected_cost.argmin(axis=1)]
-        expected = expected_cost[np.arange(len(rows)), first] - expected_cost.min(axis=1)
-        model, held_out = _fit_gain(
-            self.design if known.all() else self.design.take(rows),
-            self.trust * expected + (1 - self.trust) * observed,
-            weight,
-            restrict_folds(self.folds, known),
-            self.tree_seed,
-        )
-        information = np.log((after[rows, y] + 1e-3) / (before[rows, y] + 1e-3))
-        helps = (
-            z_score(np.maximum(held_out, 0) * observed, weight) >= _ERROR_EVIDENCE
-            or z_score(information, weight) >= _LOG_LOSS_EVIDENCE
-        )
-        return (model, held_out) if helps else (None, np.zeros(len(rows)))
+    def advantage(self, view: View, task: Task, prices: Floats) -> Floats:
+        return gain_advantage(self.gain(view, task), prices)

@@ -1,34 +1,45 @@
-"""Base classes of the two-stage estimators: those that learn, and those that wrap one."""
+"""Base classes of the estimators that buy: those that learn, and those that wrap one."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, TypeVar, overload
+
+import numpy as np
 
 from .._data.call_forms import accepts_x_z_y
 from .._data.checks import check_choice
 from .._data.costs import read_costs
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData, read_training_data
-from .._state import atomic_fit
+from .._engine.graph import Graph
+from .._state import VersionedEstimator, atomic_fit
+from .._tasks.base import Task
 from .._typing import Cost, Floats, Table
-from .predictor import ON_MISSING, TwoStagePredictor
+from .buyer import Buyer
+from .one_purchase import TwoStagePredictor
 
-Self = TypeVar("Self", bound="BaseTwoStage")
+Self = TypeVar("Self", bound="Learner")
 
 
-class BaseTwoStage(TwoStagePredictor):
-    """A two-stage estimator that learns from ``TrainingData``.
+class Learner(Buyer, VersionedEstimator):
+    """An estimator that learns its policy from ``TrainingData``.
 
-    A subclass has the parameters annotated below, and implements ``_check_params``, ``_fit``
-    and the two passes of ``TwoStagePredictor``. It must cope with no option at all, and with
-    an option that no training row bought.
+    A subclass has the parameters annotated below. It must cope with no costly group at all, and
+    with a group that no training row bought.
     """
 
     c: Cost
     price: Cost | None
     costly_features: Any
-    cost_matrix: Any
     on_missing: str
+
+    @abstractmethod
+    def _make_task(self, y: np.ndarray, cheap: Table, weight: Floats) -> tuple[Task, np.ndarray]:
+        """Return the task on the training rows, and y as it reads it."""
+
+    @abstractmethod
+    def _keep_task(self, task: Any) -> None:
+        """Store what ``_task`` needs."""
 
     @abstractmethod
     def _check_params(self) -> None:
@@ -92,7 +103,7 @@ class BaseTwoStage(TwoStagePredictor):
         return self
 
     def _read(self, X: Table, y: Any, Z: Any, sample_weight: Any, groups: Any) -> TrainingData:
-        check_choice(self.on_missing, "on_missing", ON_MISSING)
+        check_choice(self.on_missing, "on_missing", self._ON_MISSING)
         self._check_params()
         data = read_training_data(
             X,
@@ -100,7 +111,8 @@ class BaseTwoStage(TwoStagePredictor):
             Z,
             c=self.c,
             costly_features=self.costly_features,
-            cost_matrix=self.cost_matrix,
+            read_y=self._read_y,
+            make_task=self._make_task,
             sample_weight=sample_weight,
             groups=groups,
         )
@@ -111,10 +123,9 @@ class BaseTwoStage(TwoStagePredictor):
     def _describe(self, data: TrainingData) -> None:
         """Store what the prediction path needs to know of the training data."""
         data.layout.table.publish(self)
-        self.classes_ = data.classes
+        self._keep_task(data.task)
         self.options_ = data.layout.options
         self.costly_features_ = data.layout.positions
-        self.cost_matrix_ = data.cost_matrix
         self._layout_ = data.layout
         self._cost_ = dict(self.c) if isinstance(self.c, Mapping) else self.c
         self._trained_ = data.trained
@@ -140,11 +151,34 @@ class BaseTwoStage(TwoStagePredictor):
         return self.price is None and hasattr(self, "_c_was_set")
 
 
-class TwoStageWrapper(TwoStagePredictor):
+class BaseTwoStage(TwoStagePredictor, Learner):
+    """A two-stage classifier with stages and a router of its own making, and no ``Policy``."""
+
+    @abstractmethod
+    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
+        """Return the first stage's logits (n, K) and each option's advantage (n, L)."""
+
+    @abstractmethod
+    def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
+        """Return the logits (n, K) of the stage that serves option ``stage`` in 1..L."""
+
+    @property
+    def _graph(self) -> Graph:
+        return Graph.star(len(self.options_))
+
+    def _consult(
+        self, node: int, inputs: StageInputs, task: Task, prices: Floats
+    ) -> tuple[Floats, Floats]:
+        return (
+            (self._second_pass(node, inputs), prices) if node else self._first_pass(inputs, prices)
+        )
+
+
+class TwoStageWrapper(TwoStagePredictor, VersionedEstimator):
     """A two-stage estimator that answers through a fitted one.
 
     A subclass writes its own ``fit`` and ends it with ``_adopt``. To change only the routing,
-    it overrides ``_first_pass`` and shifts the advantage.
+    it overrides ``_visit`` and shifts the advantage.
     """
 
     def _adopt(self, fitted: TwoStagePredictor) -> None:
@@ -160,11 +194,14 @@ class TwoStageWrapper(TwoStagePredictor):
     def _settings(self) -> Any:
         return self._inner_._settings
 
-    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
-        return self._inner_._first_pass(inputs, costs)
+    @property
+    def _graph(self) -> Graph:
+        return self._inner_._graph
 
-    def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
-        return self._inner_._second_pass(stage, inputs)
+    def _visit(
+        self, node: int, inputs: StageInputs, task: Task, prices: Floats
+    ) -> tuple[Floats, Floats]:
+        return self._inner_._visit(node, inputs, task, prices)
 
     def _searches_c_without_price(self) -> bool:
         return hasattr(self, "_inner_") and self._inner_._searches_c_without_price()

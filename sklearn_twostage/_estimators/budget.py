@@ -13,13 +13,15 @@ from sklearn.utils.metaestimators import available_if
 
 from .._data.call_forms import accepts_x_z_y
 from .._data.checks import check_number, read_weights
-from .._data.tables import is_pandas
+from .._data.tables import StageInputs, is_pandas
 from .._data.warn import warn_caller
-from .._state import atomic_fit
-from .._typing import Floats, Ints, Seed, Table
+from .._learners.crossfit import seeded_clone
+from .._state import atomic_fit, draw_seed
+from .._tasks.base import Task
+from .._typing import Floats, Seed, Table
 from .base import TwoStageWrapper
 from .caller_rows import CallerRows
-from .predictor import TwoStagePredictor
+from .one_purchase import TwoStagePredictor
 from .quota import Claims, allowed_weight, priorities, rows_needed, training_shift
 from .unwrap import Unwrapped, unwrap
 
@@ -208,7 +210,7 @@ class BudgetedDeferral(MetaEstimatorMixin, TwoStageWrapper):
 
         splits, template = rows.split(self.cv, rng), clone(self.estimator)
         if self.random_state is not None:
-            _seed(template, rng)
+            template = seeded_clone(template, draw_seed(rng))
         if self.confidence is None:
             self.estimator_ = rows.fit(template)
             everyone = claims(self.estimator_, rows)
@@ -253,20 +255,15 @@ class BudgetedDeferral(MetaEstimatorMixin, TwoStageWrapper):
                 "column that tells them apart, such as a random number."
             )
 
-    def _screen(self, cheap: Table) -> tuple[Floats, Floats]:
-        # Shifting here, after the first pass, keeps options that are ruled out off the ranking.
-        logits, advantage = self._inner_._screen(cheap)
-        return logits, self._cutoff_.shift(advantage, cheap)
+    def _visit(
+        self, node: int, inputs: StageInputs, task: Task, prices: Floats
+    ) -> tuple[Floats, Floats]:
+        logits, advantage = self._inner_._visit(node, inputs, task, prices)
+        return logits, advantage if node else self._cutoff_.shift(advantage, inputs.blocks[0])
 
     def _upstream(self, X: Table) -> Table:
         self._fitted_layout()
         return Unwrapped(self._steps_, self._inner_).transform(X)
-
-    def _cheap(self, X: Table) -> Table:
-        return super()._cheap(self._upstream(X))
-
-    def _answer(self, X: Table, Z: Any, stage: int | None = None) -> tuple[Floats, Ints, Table]:
-        return super()._answer(self._upstream(X), Z, stage)
 
     def _split_off_steps(self) -> tuple[list[tuple[str, Any]], "BudgetedDeferral"]:
         """Return a wrapped pipeline's steps, and the budgeted model that follows them."""
@@ -301,13 +298,6 @@ class BudgetedDeferral(MetaEstimatorMixin, TwoStageWrapper):
             tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
         tags.target_tags.required = not isinstance(self.estimator, FrozenEstimator)
         return tags
-
-
-def _seed(estimator: Any, rng: np.random.RandomState) -> None:
-    """Set every ``random_state`` within the estimator that the caller left at None."""
-    for name, value in sorted(estimator.get_params().items(), key=lambda item: item[0]):
-        if name.split("__")[-1] == "random_state" and value is None:
-            estimator.set_params(**{name: rng.randint(np.iinfo(np.int32).max)})
 
 
 def _claims(estimator: Any, X: Table, sample_weight: Any) -> Claims:

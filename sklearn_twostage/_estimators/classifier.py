@@ -3,29 +3,31 @@
 from collections.abc import Callable
 from copy import copy
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 
 from .._data.checks import check_choice, check_number
-from .._data.costs import check_costs, error_unit
+from .._data.costs import check_costs
 from .._data.folds import make_folds
+from .._data.shelf import chunks
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
 from .._engine.gain import GainRouter
 from .._hinge.assembly import Recipe, assemble_problem, warn_if_collapsed
 from .._hinge.block import Solver
 from .._hinge.descent import SurrogateTrainer
+from .._hinge.head import HingeStage
 from .._hinge.problem import Outcome
 from .._hinge.rounds import GainTrainer
 from .._learners.kernel import Kernel
 from .._state import draw_seed
 from .._typing import Cost, Floats, Seed, Table
 from ..solvers._limits import SOLVERS, check_limits
-from .base import BaseTwoStage
-from .predictor import in_chunks
+from .base import Learner
+from .one_purchase import TwoStagePredictor
 
 
 def _has_gain_router(model: Any) -> bool:
@@ -34,7 +36,7 @@ def _has_gain_router(model: Any) -> bool:
     return True
 
 
-class TwoStageClassifier(BaseTwoStage):
+class TwoStageClassifier(TwoStagePredictor, Learner):
     """Classify from cheap features, and buy costly ones only where they pay.
 
     A first stage sees the cheap columns X. A second stage also sees the costly columns Z.
@@ -274,17 +276,6 @@ class TwoStageClassifier(BaseTwoStage):
         self.n_rounds_ = len(outcome.history) - 1
         self.n_iter_ = outcome.n_iter
 
-    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
-        view = self._policy_.view(inputs)
-        logits = self._policy_.heads[0].logits(view.features)
-        return logits, self._policy_.router.advantage(view, costs)
-
-    def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
-        return self._policy_.heads[stage].logits(self._policy_.features(stage, inputs)[1])
-
-    def _hinge_scores(self, stage: int, inputs: StageInputs) -> Floats:
-        return self._policy_.heads[stage].scores(self._policy_.features(stage, inputs)[1])
-
     def hinge_scores(self, X: Table, Z: Any = None) -> Floats:
         """Return every stage's hinge scores for all rows, whatever the router says.
 
@@ -300,7 +291,9 @@ class TwoStageClassifier(BaseTwoStage):
         scores : ndarray of shape (n_samples, n_options + 1, n_classes)
             They sum to zero over the classes, and are NaN where Z was not bought.
         """
-        return self._stage_outputs(X, Z, self._hinge_scores)
+        self._fitted_layout()
+        stages = cast(list[HingeStage], self._policy_.stages)
+        return self._stage_outputs(X, Z, lambda stage, inputs: stages[stage].scores(inputs))
 
     @available_if(_has_gain_router)
     def expected_gain(self, X: Table) -> Floats:
@@ -316,12 +309,13 @@ class TwoStageClassifier(BaseTwoStage):
         gain : ndarray of shape (n_samples,), or (n_samples, n_options) with several options
             In the units of `c`. A row is deferred when its gain exceeds its cost.
         """
-        inputs = StageInputs([self._cheap(X)])
-        policy = self._policy_
-        router = policy.router
-        assert isinstance(router, GainRouter)
-        gain = in_chunks(lambda chunk: router.gain(policy.view(chunk)), inputs)
-        gain = gain * error_unit(self.cost_matrix_)
+        cheap = self._cheap(X)
+        task, router = self._task(cheap), cast(GainRouter, self._policy_.routers[0])
+        inputs, stage = StageInputs([cheap]), self._policy_.stages[0]
+        gains = [
+            router.gain(stage(inputs.take(part)), task.take(part)) for part in chunks(len(inputs))
+        ]
+        gain = task.unit * np.concatenate(gains)
         return gain if len(self.options_) > 1 else gain.sum(axis=1)
 
     @available_if(_has_gain_router)
@@ -338,7 +332,7 @@ class TwoStageClassifier(BaseTwoStage):
         model : TwoStageClassifier
             It shares the stages with this model, which is left unchanged.
         """
-        check_costs(c, self._fitted_layout(), error_unit(self.cost_matrix_))
+        check_costs(c, self._fitted_layout(), self._task(None))
         model = copy(self)
         model.c = c
         model._cost_ = dict(c) if isinstance(c, dict) else c

@@ -1,22 +1,21 @@
 """Resolve the parameters of ``TwoStageClassifier``, "auto" included, into a training problem."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.parallel import Parallel, delayed
 
-from .._data.folds import Folds, restrict_folds
+from .._data.folds import Folds, without_unseen_classes
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
 from .._data.warn import warn_caller
 from .._learners.blend import blend_jobs
-from .._learners.crossfit import Job, Piece, Targets, classifier_jobs, seeded_clone
+from .._learners.crossfit import Job, Piece, Targets, classifier_jobs, run_jobs, seeded_clone
 from .._learners.encoder import Encoder
 from .._learners.features import (
     FeatureMap,
@@ -27,6 +26,7 @@ from .._learners.features import (
     pool_learners,
 )
 from .._learners.kernel import Kernel, KernelMap, fingerprints
+from .._tasks.classes import Classes
 from .._typing import Bools, Ints, Matrix
 from ..solvers._limits import check_limits
 from .block import HingeBlock, Solver
@@ -66,15 +66,15 @@ def assemble_problem(
     recipe: Recipe, data: TrainingData, folds: Folds, log: Callable[[str], None]
 ) -> tuple[Problem, list[Any]]:
     """Fit every stage's features and choose its penalty. Also return each stage's kernel."""
-    folds = _without_unseen_classes(folds, data.y)
+    folds = without_unseen_classes(folds, data.y)
     plans: dict[int, _Plan] = {}
     for stage, bought in enumerate(data.bought.T):
         if bought.any():
-            own_folds = [fold for fold in restrict_folds(folds, bought) if len(fold[1])]
-            targets = Targets(data.y[bought], data.classes, data.weight[bought], own_folds)
+            targets = Targets.of(data, bought, folds)
             template = recipe.second_stage if stage else recipe.first_stage
             plans[stage] = _plan(template, data.inputs[stage].where(bought), targets, recipe)
-    pieces = _run([job for plan in plans.values() for own in plan.jobs for job in own], recipe, log)
+    jobs = [job for plan in plans.values() for own in plan.jobs for job in own]
+    pieces = run_jobs(jobs, recipe.n_jobs, log)
 
     feature_maps: list[FeatureMap | None] = []
     blocks = []
@@ -93,12 +93,6 @@ def assemble_problem(
     return problem, [
         plans[stage].kernel if stage in plans else None for stage in range(len(blocks))
     ]
-
-
-def _without_unseen_classes(folds: Folds, y: Ints) -> Folds:
-    """Don't test a fold on a class that it lacks: calibration would learn to suppress it."""
-    fair = [(train, test[np.isin(y[test], y[train], kind="table")]) for train, test in folds]
-    return [fold for fold in fair if len(fold[1])] or folds
 
 
 def _plan(template: Any, inputs: StageInputs, targets: Targets, recipe: Recipe) -> _Plan:
@@ -151,23 +145,6 @@ def _sample(n_rows: int, size: int, seed: int) -> Ints:
     return np.sort(np.random.default_rng(seed).permutation(n_rows)[:size])
 
 
-def _run(
-    jobs: Sequence[Callable[[], Any]], recipe: Recipe, log: Callable[[str], None]
-) -> list[Any]:
-    """Run jobs in one flat batch, so that joblib can share the cores out among them."""
-    results: list[Any] = []
-    if jobs:
-        parallel = Parallel(n_jobs=recipe.n_jobs, return_as="generator")
-        for result in parallel(delayed(_call)(job) for job in jobs):
-            results.append(result)
-            log(f"finished {len(results)} of {len(jobs)} jobs")
-    return results
-
-
-def _call(job: Callable[[], Any]) -> Any:
-    return job()
-
-
 def _spread(features: Matrix, bought: Bools) -> Matrix:
     """Give the features a row, of zeros, for each row that was not bought."""
     if bought.all():
@@ -194,10 +171,11 @@ def _block(
     recipe: Recipe,
 ) -> HingeBlock:
     """Return a stage's block, with an alpha of NaN if that is still to be tuned."""
+    task = cast(Classes, data.task)
     link_kind: LinkKind = "multinomial"
     if isinstance(feature_map, ScoreFeatures):
         link_kind = "pooled"
-    elif recipe.router == "surrogate" and data.cost_matrix is None:
+    elif recipe.router == "surrogate" and task.cost_matrix is None:
         link_kind = "temperature"
     elif recipe.router == "gain" and feature_map is not None and feature_map.kernel_map is None:
         link_kind = "guided"
@@ -214,7 +192,7 @@ def _block(
     solver = _choose_solver(
         recipe.solver, n_rows, width, len(data.classes), sparse.issparse(features)
     )
-    rows_and_costs = (features, data.y, data.weight, 1.0 * known, data.regret)
+    rows_and_costs = (features, data.y, data.weight, 1.0 * known, task)
     return HingeBlock(*rows_and_costs, solver, link_kind, alpha, guide_alpha)
 
 
@@ -225,7 +203,7 @@ def _tuned(problem: Problem, recipe: Recipe) -> Problem:
     _, sample = problem.sample()
     jobs = [partial(sample.blocks[stage].tune_alpha, sample.folds) for stage in untuned]
     blocks = list(problem.blocks)
-    for stage, alpha in zip(untuned, _run(jobs, recipe, lambda message: None), strict=True):
+    for stage, alpha in zip(untuned, run_jobs(jobs, recipe.n_jobs), strict=True):
         blocks[stage] = replace(blocks[stage], alpha=alpha)
     return replace(problem, blocks=blocks)
 
@@ -245,12 +223,12 @@ def warn_if_collapsed(block: HingeBlock, coef: Matrix) -> None:
     features, y = block.features, block.y
     rival = LogisticRegression(tol=1e-2, max_iter=1000).fit(features[train], y[train])
     ours, theirs = (
-        np.average(block.regret[y[test], predicted], weights=block.weight[test])
+        np.average(block.task.loss(y[test], predicted), weights=block.weight[test])
         for predicted in ((features[test] @ coef).argmax(axis=1), rival.predict(features[test]))
     )
     if ours > theirs + 0.1:
         warn_caller(
-            f"The linear hinge has collapsed on these {len(block.regret)} classes: the error of "
+            f"The linear hinge has collapsed on these {coef.shape[1]} classes: the error of "
             f"its scores is {ours:.2f}, against {theirs:.2f} for logistic regression. Use "
             'kernel="auto" or kernel="rbf", or pass a linear classifier as first_stage and '
             "second_stage."

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from .._data.folds import Folds
-from .._engine.gain import z_score
-from .._learners.pool import softmax
+from .._engine.held_out import z_score
+from .._tasks.classes import Classes
 from .._typing import Bools, Floats, Ints, Matrix
 from ..losses import stage_hinge
 from ..solvers import HingeSolution, solve_hinge
@@ -44,7 +44,7 @@ class HingeBlock:
     y: Ints
     weight: Floats
     known: Floats
-    regret: Floats
+    task: Classes
     solver: Solver
     link_kind: LinkKind
     alpha: float
@@ -67,13 +67,15 @@ class HingeBlock:
             weight[rows] = self.weight[rows]
         own = weight * self.known * emphasis
         if not own.any():
-            return HingeSolution(np.zeros((self.features.shape[1], len(self.regret))), 0.0, 0.0, 0)
+            return HingeSolution(
+                np.zeros((self.features.shape[1], len(self.task.classes))), 0.0, 0.0, 0
+            )
         return solve_hinge(
             self.features,
             self.y,
             alpha=self.alpha * weight.sum() / own.sum(),  # solve_hinge averages over its weights
             sample_weight=own,
-            cost_matrix=self.regret,
+            cost_matrix=self.task.regret,
             solver=self.solver.name,
             tol=self.solver.tol,
             max_iter=self.solver.max_iter,
@@ -82,7 +84,7 @@ class HingeBlock:
         )
 
     def losses(self, coef: Floats) -> Floats:
-        return stage_hinge(self.features @ coef, self.y, self.regret)
+        return stage_hinge(self.features @ coef, self.y, self.task.regret)
 
     def penalty(self, coef: Floats) -> float:
         return self.alpha / 2 * float((coef**2).sum())
@@ -118,11 +120,11 @@ class HingeBlock:
 
     def errors(self, fit: CrossFit) -> Floats:
         """Return the cost of each row's held-out decision."""
-        return self.regret[self.y, (softmax(fit.logits) @ self.regret).argmin(axis=1)]
+        return self.task.loss(self.y, self.task.decide(fit.logits))
 
     def _held_out(self, coefs: list[Floats], folds: Folds) -> tuple[Floats, Bools]:
         """Return each row's mean scores over the folds that test it, and whether any does."""
-        scores, count = np.zeros((len(self.y), len(self.regret))), np.zeros(len(self.y))
+        scores, count = np.zeros((len(self.y), len(self.task.classes))), np.zeros(len(self.y))
         for coef, (_, test) in zip(coefs, folds, strict=True):
             scores[test] += (self.features @ coef)[test]
             count[test] += 1
@@ -132,7 +134,7 @@ class HingeBlock:
         """Return a logistic regression's coefficients, and its out-of-fold logits."""
         coefs: list[Floats] = []
         for rows in [*(train for train, _ in folds), np.arange(len(self.y))]:
-            mass = np.zeros((len(self.y), len(self.regret)))
+            mass = np.zeros((len(self.y), len(self.task.classes)))
             mass[rows, self.y[rows]] = weight[rows] / self.weight[rows].sum()
             start = coefs[-1] if coefs else None
             coefs.append(fit_softmax(self.features, mass, self.guide_alpha, start=start, tol=1e-3))

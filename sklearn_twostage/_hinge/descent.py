@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._engine.view import CheapView, Neighbourhoods
 from .._learners.features import ScoreFeatures
-from .._learners.pool import softmax
+from .._learners.view import Neighbourhoods, View
 from .._typing import Bools, Floats
 from ..solvers import HingeSolution
-from .problem import Outcome, Policy, Problem, emphasis
+from .head import hinge_policy
+from .problem import Outcome, Problem, emphasis
 from .router import SurrogateLearner, SurrogateRouter
 
 
@@ -25,15 +25,16 @@ class SurrogateTrainer:
         if isinstance(problem.feature_maps[0], ScoreFeatures):
             columns = problem.cheap_columns(slice(None))
             neighbourhoods = Neighbourhoods(columns, first.weight, problem.seed)
-        proba = softmax(self.initial_head.logits(first.features))
         # The router weighs differences of losses, which are far smaller than the losses.
         alpha = 0.1 * min(first.alpha, 1 / first.weight.sum())
-        view = CheapView(columns, first.features, proba, first.regret)
-        self.learner = SurrogateLearner(view, neighbourhoods, first.weight * first.known, alpha)
+        view = View(self.initial_head.logits(first.features), columns, first.features)
+        self.learner = SurrogateLearner(
+            view, first.task, neighbourhoods, first.weight * first.known, alpha
+        )
 
     def train(self, costs: Floats) -> Outcome:
         blocks, available = self.problem.blocks, self.problem.available(costs)
-        n_classes = len(blocks[0].regret)
+        n_classes = len(blocks[0].task.classes)
         charges = np.column_stack([np.zeros(len(costs)), costs]) * n_classes / (n_classes - 1)
         solutions = self.initial
         trained_for: Floats = np.ones(available.shape)
@@ -58,9 +59,7 @@ class SurrogateTrainer:
             block.head(solutions[stage].coef, emphasis(trained_for, stage))
             for stage, block in enumerate(blocks)
         ]
-        policy = Policy(
-            self.problem.feature_maps, heads, self.initial_head, router, blocks[0].regret
-        )
+        policy = hinge_policy(self.problem.feature_maps, heads, self.initial_head, router)
         return Outcome(policy, history, n_iter)
 
     def _route(

@@ -1,11 +1,16 @@
-"""The hinge head of a stage, and the link from its scores to probabilities."""
+"""A hinge stage: features, a linear head on them, and a link from its scores to probabilities."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from .._data.tables import StageInputs
+from .._engine.graph import Graph
+from .._engine.policy import Policy, Router
+from .._learners.features import FeatureMap
 from .._learners.pool import Pool, class_shares, fit_pool
+from .._learners.view import View
 from .._typing import Floats, Ints, Matrix
 
 #: "temperature" keeps the argmax of the hinge scores. "multinomial" is a logistic regression
@@ -81,3 +86,31 @@ class Head:
 
     def logits(self, features: Matrix) -> Floats:
         return self.link(self.scores(features), features)
+
+
+@dataclass(frozen=True)
+class HingeStage:
+    """The first stage also keeps its ``initial_head``, whose output the router reads."""
+
+    feature_map: FeatureMap | None  # None for an option that no row bought
+    head: Head
+    initial_head: Head | None = None
+
+    def __call__(self, inputs: StageInputs) -> View:
+        assert self.feature_map is not None
+        return self.view(*self.feature_map.transform(inputs))
+
+    def view(self, columns: Matrix, features: Matrix) -> View:
+        initial = self.initial_head and self.initial_head.logits(features)
+        return View(self.head.logits(features), columns, features, initial)
+
+    def scores(self, inputs: StageInputs) -> Floats:
+        return self.head.scores(self(inputs).features)
+
+
+def hinge_policy(
+    feature_maps: list[FeatureMap | None], heads: list[Head], initial_head: Head, router: Router
+) -> Policy:
+    stages = [HingeStage(*pair) for pair in zip(feature_maps, heads, strict=True)]
+    stages[0] = HingeStage(feature_maps[0], heads[0], initial_head)
+    return Policy(Graph.star(len(stages) - 1), stages, {0: router})

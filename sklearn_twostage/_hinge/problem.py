@@ -7,15 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from .._data.folds import Folds, restrict_folds
-from .._data.tables import StageInputs
-from .._engine.gain import GainRouter
-from .._engine.view import CheapView
+from .._engine.policy import Policy
 from .._learners.features import FeatureMap
-from .._learners.pool import softmax
 from .._typing import Bools, Floats, Ints, Matrix
 from .block import HingeBlock
-from .head import Head
-from .router import SurrogateRouter
 
 #: Penalties, links and the gain are learned from at most this many rows that bought something,
 #: and as many that did not. The hinge heads are always solved on all rows.
@@ -61,27 +56,6 @@ class Problem:
 def emphasis(routes: Floats, stage: int) -> Floats | float:
     """Return the router's weights on a stage. One that no row may use is trained on all."""
     return routes[:, stage] if routes[:, stage].any() else 1.0
-
-
-@dataclass(frozen=True)
-class Policy:
-    """Fitted stages and their router."""
-
-    feature_maps: list[FeatureMap | None]
-    heads: list[Head]
-    initial_head: Head
-    router: GainRouter | SurrogateRouter
-    regret: Floats
-
-    def features(self, stage: int, inputs: StageInputs) -> tuple[Matrix, Matrix]:
-        feature_map = self.feature_maps[stage]
-        assert feature_map is not None
-        return feature_map.transform(inputs)
-
-    def view(self, inputs: StageInputs) -> CheapView:
-        columns, features = self.features(0, inputs)
-        proba = softmax(self.initial_head.logits(features))
-        return CheapView(columns, features, proba, self.regret)
 
 
 @dataclass(frozen=True)

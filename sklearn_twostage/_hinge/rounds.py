@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._engine.gain import GainLearner, GainRouter, gain_advantage, z_score
-from .._engine.view import CheapView
+from .._engine.gain import GainRouter, gain_advantage
+from .._engine.held_out import HeldOut, z_score
+from .._engine.policy import fit_router
 from .._learners.features import ScoreFeatures, map_rows
-from .._learners.pool import softmax
+from .._learners.view import View
 from .._typing import Floats
 from .block import CrossFit
-from .head import Head
-from .problem import Outcome, Policy, Problem, emphasis
+from .head import Head, hinge_policy
+from .problem import Outcome, Problem, emphasis
 from .router import soft_routes
 
 #: The rounds are kept if they lower the held-out risk by this many standard errors.
@@ -40,12 +41,9 @@ class GainTrainer:
         fits = [block.cross_fit(folds) for block in blocks]
         tested = np.zeros(len(self.rows), dtype=bool)
         tested[np.concatenate([test for _, test in folds])] = True
-        weights = (blocks[0].weight * tested)[:, None] * self.sample.known
-        self.weight = weights[:, 0]
-        columns = self.sample.cheap_columns(slice(None))
-        view = CheapView(columns, blocks[0].features, softmax(fits[0].logits), blocks[0].regret)
-        scores = isinstance(problem.feature_maps[0], ScoreFeatures)
-        self.learner = GainLearner(view, blocks[0].y, weights, folds, problem.seed, scores=scores)
+        self.weights = (blocks[0].weight * tested)[:, None] * self.sample.known
+        self.weight = self.weights[:, 0]
+        self.columns, self.initial_output = self.sample.cheap_columns(slice(None)), fits[0].logits
         self.initial = self._with_router(fits, None)
         # The router's frozen view of the first stage comes from the rows that the router saw.
         reference = blocks[0].solve(start=fits[0].solutions[-1])
@@ -60,17 +58,21 @@ class GainTrainer:
             heads, n_iter = self._separate
         else:
             heads, n_iter = self._refit(kept, costs)
-        regret = self.problem.blocks[0].regret
-        policy = Policy(self.problem.feature_maps, heads, self.initial_head, kept.router, regret)
+        policy = hinge_policy(self.problem.feature_maps, heads, self.initial_head, kept.router)
         return Outcome(policy, history, n_iter)
 
-    def _errors(self, fits: list[CrossFit]) -> Floats:
-        pairs = zip(self.sample.blocks, fits, strict=True)
-        return np.column_stack([block.errors(fit) for block, fit in pairs])
+    def _held_out(self, fits: list[CrossFit]) -> HeldOut:
+        first, flexible = (
+            self.sample.blocks[0],
+            isinstance(self.sample.feature_maps[0], ScoreFeatures),
+        )
+        views = [View(fit.logits, self.columns, None, self.initial_output) for fit in fits]
+        return HeldOut(first.task, first.y, views, self.weights, self.sample.folds, flexible)
 
     def _with_router(self, fits: list[CrossFit], trained_for: GainRouter | None) -> _Round:
-        router, gains = self.learner.fit([softmax(fit.logits) for fit in fits])
-        return _Round(fits, self._errors(fits), router, gains, trained_for)
+        table = self._held_out(fits)
+        router, gains = fit_router(table, 0, list(range(1, len(fits))), self.problem.seed)
+        return _Round(fits, table.losses(), router, gains, trained_for)
 
     def _alternate(self, costs: Floats) -> tuple[_Round, list[float]]:
         """Return the round to keep, and the held-out risks up to it."""
@@ -94,7 +96,8 @@ class GainTrainer:
             ]
             # Stages that are no better under the old routes don't earn a new router.
             before = losses(current.errors, current.gains)
-            if z_score(before - losses(self._errors(fits), current.gains), self.weight) < _EVIDENCE:
+            after = losses(self._held_out(fits).losses(), current.gains)
+            if z_score(before - after, self.weight) < _EVIDENCE:
                 break
             proposed = self._with_router(fits, current.router)
             new_risk = risk(proposed.errors, proposed.gains)
@@ -109,9 +112,7 @@ class GainTrainer:
         """Solve the heads on all rows, weighted as they were in the folds."""
         routes: Floats = np.zeros(self.problem.known.shape)
         if (router := kept.trained_for) is not None:
-            advantage = map_rows(
-                lambda rows: router.advantage(self._view(rows), costs[rows]), len(costs)
-            )
+            advantage = map_rows(lambda rows: self._advantage(router, rows, costs), len(costs))
             routes = soft_routes(advantage, self.problem.available(costs))
         solutions = [
             block.solve(emphasis(routes, stage), kept.fits[stage].solutions[-1])
@@ -123,8 +124,9 @@ class GainTrainer:
         in_folds = [found for fit in self.initial.fits for found in fit.solutions]
         return heads, sum(found.n_iter for found in solutions + in_folds)
 
-    def _view(self, rows: slice) -> CheapView:
+    def _advantage(self, router: GainRouter, rows: slice, costs: Floats) -> Floats:
         first = self.problem.blocks[0]
-        features = first.features[rows]
-        proba = softmax(self.initial_head.logits(features))
-        return CheapView(self.problem.cheap_columns(rows), features, proba, first.regret)
+        view = View(
+            self.initial_head.logits(first.features[rows]), self.problem.cheap_columns(rows)
+        )
+        return router.advantage(view, first.task.take(rows), costs[rows])

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 
-from .._engine.view import CheapView, Neighbourhoods
-from .._learners.pool import softmax
+from .._learners.view import Neighbourhoods, View
+from .._tasks.base import Task
+from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Matrix
 
 #: The share of a row's weight that all its stages get alike. A stage without weight gets no
@@ -22,9 +23,9 @@ def soft_routes(advantage: Floats, available: Bools) -> Floats:
     return (1 - FLOOR) * routes + FLOOR * available / available.sum(axis=1, keepdims=True)
 
 
-def _design(view: CheapView, neighbourhoods: Neighbourhoods | None) -> tuple[Matrix, Floats]:
+def _design(view: View, task: Task, neighbourhoods: Neighbourhoods | None) -> tuple[Matrix, Floats]:
     features = view.features if neighbourhoods is None else neighbourhoods(view.columns)
-    return features, view.margin()[0]
+    return features, task.doubt(view.routed_on).basis
 
 
 def _advantage(design: tuple[Matrix, Floats], coef: Floats) -> Floats:
@@ -43,18 +44,23 @@ class SurrogateRouter:
     neighbourhoods: Neighbourhoods | None
     coef: Floats
 
-    def advantage(self, view: CheapView, costs: Floats) -> Floats:
-        return _advantage(_design(view, self.neighbourhoods), self.coef)
+    def advantage(self, view: View, task: Task, prices: Floats) -> Floats:
+        return _advantage(_design(view, task, self.neighbourhoods), self.coef)
 
 
 class SurrogateLearner:
     """Minimises ``mean(sum_l r_l * losses_l) + alpha / 2 * |coef|^2`` over the router."""
 
     def __init__(
-        self, view: CheapView, neighbourhoods: Neighbourhoods | None, weight: Floats, alpha: float
+        self,
+        view: View,
+        task: Task,
+        neighbourhoods: Neighbourhoods | None,
+        weight: Floats,
+        alpha: float,
     ) -> None:
         self.neighbourhoods, self.alpha = neighbourhoods, alpha
-        self.design = _design(view, neighbourhoods)
+        self.design = _design(view, task, neighbourhoods)
         self.share = weight / weight.sum()
         # L-BFGS runs on coefficients scaled by the objective's typical curvature.
         moments = np.concatenate([_second_moments(part, self.share) for part in self.design])

@@ -1,6 +1,6 @@
 """Out-of-fold class probabilities from scikit-learn classifiers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeAlias
@@ -12,15 +12,17 @@ from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
 from .._data.checks import label_codes
-from .._data.folds import Folds
+from .._data.folds import Folds, restrict_folds
 from .._data.header import listing
 from .._data.tables import column_values, is_polars, take_rows
+from .._data.training_data import TrainingData
 from .._data.warn import warn_caller
+from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Ints, Table
-from .pool import softmax
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Targets:
     classes: np.ndarray
     weight: Floats
     folds: Folds
+
+    @classmethod
+    def of(cls, data: TrainingData, rows: Bools, folds: Folds) -> "Targets":
+        """Return the targets of the rows that have a stage's columns."""
+        own_folds = [fold for fold in restrict_folds(folds, rows) if len(fold[1])]
+        return cls(data.y[rows], data.classes, data.weight[rows], own_folds)
 
     def relative_weight(self, rows: Ints | slice = slice(None)) -> Floats | None:
         """Return weights of mean 1 for a classifier's ``fit``, or None if all are equal."""
@@ -54,6 +62,19 @@ class Piece:
 
 #: Work that can run in another process.
 Job: TypeAlias = Callable[[], Piece]
+
+
+def run_jobs(
+    jobs: Sequence[Callable[[], Any]], n_jobs: int | None, log: Callable[[str], Any] = str
+) -> list[Any]:
+    """Run jobs in one flat batch, so that joblib can share the cores out among them."""
+    results: list[Any] = []
+    if jobs:
+        parallel = Parallel(n_jobs=n_jobs, return_as="generator")
+        for result in parallel(delayed(job)() for job in jobs):
+            results.append(result)
+            log(f"finished {len(results)} of {len(jobs)} jobs")
+    return results
 
 
 def assemble(pieces: Iterable[Piece], targets: Targets) -> tuple[Scorer, Floats, Bools]:

@@ -13,11 +13,12 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._data.tables import StageInputs
+from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Matrix
 from .crossfit import Piece, Scorer, Targets, as_input_of, assemble, copy_of, fit_weighted
 from .encoder import Encoder, row_blocks, stays_sparse
 from .kernel import KernelMap
-from .pool import Pool, class_shares, fit_pool, softmax
+from .pool import Pool, class_shares, fit_pool
 
 
 def with_constant(features: Matrix) -> Matrix:

@@ -13,14 +13,6 @@ _SMALLEST = 1e-6
 _MAX_CELLS = 2 * 10**7
 
 
-def softmax(logits: Floats) -> Floats:
-    """Like SciPy's, with less overhead on one row and on few classes."""
-    by_class = np.ascontiguousarray(logits.T)
-    proba = np.exp(by_class - by_class.max(axis=0))
-    proba /= proba.sum(axis=0)
-    return proba.T
-
-
 def class_shares(y: Ints, weight: Floats, n_classes: int) -> Floats:
     """Return the share of each class, smoothed so that none is zero."""
     mass = np.bincount(y, weight, n_classes) + 0.5

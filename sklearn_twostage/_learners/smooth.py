@@ -6,11 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from .._data.folds import Folds, restrict_folds
+from .._tasks.classes import softmax
 from .._typing import Floats, Matrix
 from .crossfit import Piece, Targets
 from .encoder import row_blocks
 from .kernel import choose_landmarks, matern, squared_distances
-from .pool import Pool, fit_pool, softmax
+from .pool import Pool, fit_pool
 
 #: With more columns, the additive model is linear and the metric is diagonal.
 _WIDE = 100

@@ -9,13 +9,11 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from .._data.checks import check_number
-from .._data.costs import regret_matrix
 from .._data.header import listing
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
 from .._estimators.base import BaseTwoStage
 from .._learners.kernel import Kernel
-from .._learners.pool import softmax
 from .._typing import Bools, Floats, Seed
 from ._stages import ProbabilityStage
 
@@ -43,8 +41,7 @@ class Baseline(BaseTwoStage):
 
     def _confidence(self, logits: Floats) -> Floats:
         """Return 1 minus the least expected error cost: the top probability, under 0-1 costs."""
-        regret = regret_matrix(self.cost_matrix_, len(self.classes_))
-        return 1 - (softmax(logits) @ regret).min(axis=1)
+        return 1 - self._task(None).doubt(logits).loss
 
 
 class KernelBaseline(Baseline):
@@ -73,9 +70,9 @@ def default_alpha(data: TrainingData) -> float:
     return 1 / float(data.weight.sum())
 
 
-def errors_made(proba: Floats, data: TrainingData) -> Floats:
+def errors_made(logits: Floats, data: TrainingData) -> Floats:
     """Return what each training row loses when it gets the class of least expected cost."""
-    return data.regret[data.y, (proba @ data.regret).argmin(axis=1)]
+    return data.task.loss(data.y, data.task.decide(logits))
 
 
 def check_stage(classifier: Any, name: str) -> None:

@@ -122,25 +122,25 @@ class ConfidenceCascade(Baseline):
         has_z, soft = self._trained_.any(), self.rule == "soft"
         folds = make_folds(self.cv, data, seed) if has_z and not soft else []
         first_folds = folds if self.rule == "tuned" else []
-        self._first_, first_proba, _ = recipe.cross_fit(self.first_stage, data, 0, first_folds)
+        self._first_, first, first_tested = recipe.cross_fit(self.first_stage, data, 0, first_folds)
         self._seed_, self._mean_cost_ = seed, 0.0
         self.threshold_: float | None = None if soft else -np.inf
         if not has_z:
             return
-        self._second_, second_proba, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
+        self._second_, second, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
         if soft:
             return
         if self.rule == "tuned":
-            tested &= first_proba.any(axis=1)  # A frozen second stage scores untested rows too.
+            tested &= first_tested  # A frozen second stage scores untested rows too.
         check_tested(tested)
         weight, costs = data.weight[tested], data.costs[tested, 0]
-        deferring = errors_made(second_proba, data)[tested] + costs
+        deferring = errors_made(second, data)[tested] + costs
         self._mean_cost_ = float(np.average(costs, weights=weight))
         if self.rule == "cost":
             self.threshold_ = 1 - float(np.average(deferring, weights=weight))
         else:
-            confidence = 1 - (first_proba[tested] @ data.regret).min(axis=1)
-            saving = weight * (errors_made(first_proba, data)[tested] - deferring)
+            confidence = self._confidence(first[tested])
+            saving = weight * (errors_made(first, data)[tested] - deferring)
             self.threshold_ = _best_threshold(confidence + costs - self._mean_cost_, saving)
 
     def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:

@@ -7,12 +7,10 @@ import numpy as np
 from scipy.special import log_softmax
 
 from .._data.checks import check_number
-from .._data.costs import regret_matrix
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
-from .._engine.view import CheapView
 from .._hinge.router import SurrogateLearner
-from .._learners.pool import softmax
+from .._learners.view import View
 from .._typing import Cost, Floats, Matrix, Seed
 from ..solvers._softmax import fit_softmax
 from ._baseline import KernelBaseline
@@ -151,7 +149,9 @@ class CrossEntropyTwoStage(KernelBaseline):
         ]
         self._features_, self._initial_coef_ = maps[0], coefs[0]
         router_alpha = 0.1 * min(alpha, 1 / data.weight.sum())
-        learner = SurrogateLearner(self._view(matrices[0]), None, data.weight, router_alpha)
+        learner = SurrogateLearner(
+            self._view(matrices[0]), data.task, None, data.weight, router_alpha
+        )
 
         available, charges = bought.copy(), np.zeros(bought.shape)
         if self._trained_.any():
@@ -180,12 +180,13 @@ class CrossEntropyTwoStage(KernelBaseline):
         if self._trained_.any():
             self._second_ = ProbabilityStage(maps[1], SoftmaxScorer(coefs[1]))
 
-    def _view(self, features: Matrix) -> CheapView:
-        regret = regret_matrix(self.cost_matrix_, len(self.classes_))
-        return CheapView(None, features, softmax(features @ self._initial_coef_), regret)
+    def _view(self, features: Matrix) -> View:
+        return View(features @ self._initial_coef_, None, features)
 
     def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
         features = self._features_.transform(inputs)[1]
         if not self._trained_.any():
             return features @ self._coef_, np.full(costs.shape, -np.inf)
-        return features @ self._coef_, self._router_.advantage(self._view(features), costs)
+        return features @ self._coef_, self._router_.advantage(
+            self._view(features), self._task(None), costs
+        )

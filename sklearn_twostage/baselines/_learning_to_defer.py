@@ -135,9 +135,9 @@ class LearningToDefer(KernelBaseline):
         tested = np.zeros(len(mass), dtype=bool)
         if self._trained_.any():
             folds = make_folds(self.cv, data, seed)
-            self._second_, proba, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
+            self._second_, logits, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
             check_tested(tested)
-            mass[:, -1] = mass.sum(axis=1) * tested * (1 - errors_made(proba, data))
+            mass[:, -1] = mass.sum(axis=1) * tested * (1 - errors_made(logits, data))
         # A row on which the expert was not tested says nothing about the last output.
         self._coef_ = fit_softmax(features, mass, recipe.alpha, has_last=tested)
 

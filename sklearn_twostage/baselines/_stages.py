@@ -5,9 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
-from .._data.folds import Folds, restrict_folds
+from .._data.folds import Folds
 from .._data.tables import StageInputs, take_rows
 from .._data.training_data import TrainingData
 from .._learners.crossfit import (
@@ -17,12 +16,13 @@ from .._learners.crossfit import (
     Targets,
     assemble,
     classifier_jobs,
+    run_jobs,
     seeded_clone,
 )
 from .._learners.encoder import Encoder
 from .._learners.features import KernelFeatures
 from .._learners.kernel import Kernel, KernelMap
-from .._learners.pool import softmax
+from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Ints, Matrix
 from ..solvers._softmax import fit_softmax
 
@@ -76,23 +76,21 @@ class StageRecipe:
     ) -> tuple[ProbabilityStage, Floats, Bools]:
         """Fit a stage on the rows that bought its columns.
 
-        Also returns out-of-fold probabilities for all rows, and the rows that have any.
+        Also returns out-of-fold logits for all rows, and the rows that have any.
         """
         bought = data.bought[:, stage]
         inputs = data.inputs[stage].where(bought)
-        folds = [fold for fold in restrict_folds(folds, bought) if len(fold[1])]
-        targets = Targets(data.y[bought], data.classes, data.weight[bought], folds)
+        targets = Targets.of(data, bought, folds)
         features, jobs = None, list[Job]()
         if classifier is None:
             features, matrix = self.features(inputs, targets.weight)
             fit = partial(_fit_logistic, matrix, targets, self.alpha)
-            jobs += [partial(fit, fold) for fold in (None, *folds)]
+            jobs += [partial(fit, fold) for fold in (None, *targets.folds)]
         else:
             jobs += classifier_jobs(seeded_clone(classifier, self.seed), inputs.joined(), targets)
-        pieces = Parallel(n_jobs=self.n_jobs)(delayed(_run)(job) for job in jobs)
         proba, tested = np.zeros((len(bought), len(data.classes))), np.zeros_like(bought)
-        scorer, proba[bought], tested[bought] = assemble(pieces, targets)
-        return ProbabilityStage(features, scorer), proba, tested
+        scorer, proba[bought], tested[bought] = assemble(run_jobs(jobs, self.n_jobs), targets)
+        return ProbabilityStage(features, scorer), np.log(np.maximum(proba, _TINY)), tested
 
 
 def class_mass(y: Ints, weight: Floats, n_outputs: int) -> Floats:
@@ -109,7 +107,3 @@ def _fit_logistic(
     mass = class_mass(targets.y[train], targets.weight[train], len(targets.classes))
     scorer = SoftmaxScorer(fit_softmax(take_rows(features, train), mass, alpha))
     return Piece(model=scorer) if fold is None else Piece([(fold[1], scorer(features[fold[1]]))])
-
-
-def _run(job: Job) -> Piece:
-    return job()

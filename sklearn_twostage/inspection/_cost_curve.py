@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from .._data.arrays import as_finite
 from .._data.checks import check_choice
-from .._data.costs import error_unit
 from .._estimators.unwrap import own_price
+from .._tasks.classes import Classes
 from .._typing import Floats, Table
 from ._outcomes import Outcomes, evaluate_stages
 from ._plotting import REFERENCE, get_axes, line_style
@@ -184,7 +184,7 @@ class CostCurveDisplay:
         option = _varied_option(model, option)
         own = _by_option(own_price(model), model)
         never, always = _trivial_errors(outcomes, option)
-        unit = error_unit(model.cost_matrix_)
+        unit = Classes(model.classes_, model.cost_matrix_).unit
         marked = float(own[option]) if isinstance(own[option], Real) else np.nan
         if prices is None:
             highest = np.nanmax([3 * (never - always), 2 * marked, unit / 100])

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._data.checks import label_codes, read_labels, read_weights
-from .._data.costs import read_costs, regret_matrix
-from .._data.header import listing
+from .._data.checks import read_labels, read_weights
+from .._data.costs import read_costs
 from .._data.tables import as_table, has_any_value, is_pandas, take_columns
 from .._data.warn import warn_caller
-from .._estimators.predictor import MissingCostlyFeaturesError
+from .._estimators.buyer import MissingCostlyFeaturesError
 from .._estimators.unwrap import cheap_columns, own_price, unwrap
 from .._typing import Bools, Cost, Floats, Ints, Table
 
@@ -59,23 +58,13 @@ def evaluate_stages(estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any
     route = model.route(table)
     rows = X if is_pandas(X) else as_table(table, "X")
     labels, weight = read_labels(y, rows), read_weights(sample_weight, rows)
-    truth, n_classes = label_codes(labels, model.classes_), len(model.classes_)
-    if model.cost_matrix_ is not None and (truth < 0).any():
-        raise ValueError(
-            f"y holds the classes {listing(np.unique(labels[truth < 0]))}, which were not seen "
-            "in fit, so cost_matrix has no row for them."
-        )
-
+    truth, task = model._truth(y, rows), model._task(cheap_columns(model, table))
     proba = [model.stage_proba(table)] + [
         _costly_stage_proba(model, table, Z, stage) for stage in range(1, len(model.options_) + 1)
     ]
-    regret = regret_matrix(model.cost_matrix_, n_classes)
-    if model.cost_matrix_ is None:
-        decision = np.column_stack([p.argmax(axis=1) for p in proba])
-    else:
-        decision = np.column_stack([(p @ regret).argmin(axis=1) for p in proba])
-    wrong = decision != truth[:, None]
-    matrix = model.cost_matrix_
+    logits = np.log(np.maximum(proba, np.finfo(float).tiny))
+    decisions = [task.decide(output) for output in logits]
+    decision = np.column_stack(decisions)
     return Outcomes(
         model=model,
         table=table,
@@ -83,9 +72,9 @@ def evaluate_stages(estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any
         route=route,
         labels=labels,
         prediction=model.classes_[decision],
-        wrong=wrong,
-        error_cost=1.0 * wrong if matrix is None else matrix[truth[:, None], decision],
-        doubt=(proba[0] @ regret).min(axis=1).round(12),  # equal rows tie despite rounding
+        wrong=decision != truth[:, None],
+        error_cost=np.column_stack([task.cost(truth, own) for own in decisions]),
+        doubt=task.doubt(logits[0]).loss.round(12),  # equal rows tie despite rounding
     )
 
 

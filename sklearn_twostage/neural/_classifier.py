@@ -173,7 +173,7 @@ class TwoStageMLPClassifier(BaseTwoStage):
         network = TwoStageNetwork(
             [block.shape[1] for block in rows.features],
             [int(width) for width in self._widths()],
-            data.regret,
+            self._task(data.cheap).regret,
             torch.Generator().manual_seed(seed),
         ).to(self.device)
         descent = Descent(

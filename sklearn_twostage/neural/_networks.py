@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from .._estimators.predictor import chunks
+from .._data.shelf import chunks
 from .._typing import Floats, Matrix
 from ._torch import Tensor, nn, torch
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from .._estimators.predictor import choose_routes
+from .._engine.loop import choose_routes
 from .._typing import Floats, Ints
 from ._descent import Descent
 from ._losses import CrossEntropyCLoss, HingeCLoss

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -11,17 +12,16 @@ from public_objects import PACKAGE
 #: From the bottom up. A part imports only from earlier lines, and so from none on its own line.
 LAYERS = """
     _typing
-    _arrays _state
+    _state _tasks
+    _data
     losses
-    solvers _input divergence
-    _stages _quantizers _vectors _unwrap
-    _routers
-    _training
-    _assembly _predictor
-    _base
-    _classifier _budget baselines neural
-    _path
-    metrics oracles
+    solvers divergence
+    _learners _quantizers
+    _engine
+    _hinge
+    _estimators
+    baselines neural
+    _legacy metrics oracles
     inspection
     __init__
 """
@@ -62,6 +62,21 @@ def test_layers_import_only_downwards():
     assert upwards == []
 
 
+def test_the_engine_knows_no_hinge_frame_estimator_or_class():
+    used = {tuple(name[:3]) for source, name in IMPORTS if part_of(source) == "_engine"}
+    ours = {".".join(name[1:]) for name in used if name[0] == "sklearn_twostage"}
+    allowed = ("_engine", "_typing", "_tasks.base", "_data.folds", "_learners")
+    assert {name for name in ours if not name.startswith(allowed)} == set()
+    libraries = {name[0] for name in used} - sys.stdlib_module_names
+    assert libraries <= {"sklearn_twostage", "numpy", "scipy", "sklearn"}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {".".join(["sklearn_twostage", *s.with_suffix("").parts]): s for s in SOURCES}
+    needs = {m: {n.rpartition(".")[0] for n in imports_of(s)} for m, s in modules.items()}
+    assert set(modules) <= set(TopologicalSorter(needs).static_order())
+
+
 @pytest.mark.parametrize("part", ["losses", "solvers"])
 def test_the_mathematics_takes_no_more_than_a_warning_from_scikit_learn(part):
     used = {name[-1] for source, name in IMPORTS if (part_of(source), name[0]) == (part, "sklearn")}
@@ -90,4 +105,4 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before})
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     added = set(run.stdout.split()) - sys.stdlib_module_names
     assert "sklearn_twostage" in added
-    assert added <= {"sklearn_twostage", "sklearn", "scipy", "numpy", "joblib"}
+    assert added <= {"sklearn_twostage", "sklearn", "scipy", "numpy", "joblib", "narwhals"}

@@ -1,0 +1,58 @@
+"""The cells that one call has at hand."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._typing import Bools, Ints, Table
+from .layout import Layout
+from .tables import StageInputs, has_any_value, take_rows
+
+#: Rows predicted at once, which bounds the memory of kernel features.
+CHUNK_ROWS = 4096
+
+
+def chunks(n_rows: int) -> Iterator[slice]:
+    return (slice(start, start + CHUNK_ROWS) for start in range(0, n_rows, CHUNK_ROWS))
+
+
+class Shelf:
+    """The cheap columns, and the costly cells bought so far. A stage sees nothing else.
+
+    ``sources`` holds a table, a function or None for each group. Each delivery is kept as it
+    came, so nothing is copied and no type changes.
+    """
+
+    def __init__(self, layout: Layout, cheap: Table, sources: dict[str, Any], owner: str) -> None:
+        self.layout, self.cheap, self.sources, self.owner = layout, cheap, sources, owner
+        self.n_rows: int = cheap.shape[0]
+        self._deliveries: list[Table] = []
+        self._places: dict[int, Ints] = {}  # by group: each row's delivery, and its row in that
+
+    def buy(self, group: int, rows: Ints) -> Bools:
+        """Fetch a group's cells for some rows. Tell for which of them any came."""
+        name = self.layout.options[group]
+        cells = self.layout.buy(name, self.sources[name], self.cheap, rows, self.owner)
+        if cells is None:
+            return np.zeros(len(rows), dtype=bool)
+        places = self._places.setdefault(group, np.zeros((2, self.n_rows), dtype=np.intp))
+        places[0, rows], places[1, rows] = len(self._deliveries), np.arange(len(rows))
+        self._deliveries.append(cells)
+        return has_any_value(cells)
+
+    def inputs(self, groups: Sequence[int], rows: Ints) -> Iterator[tuple[Ints, StageInputs]]:
+        """Yield positions in ``rows`` and their columns, for a bounded number of rows at a time."""
+        places = [self._places[group][:, rows] for group in groups]
+        parts = [np.arange(len(rows))]
+        for delivery, _ in places:
+            parts = [part[delivery[part] == k] for part in parts for k in np.unique(delivery[part])]
+        names = [self.layout.options[group] for group in groups]
+        for part in (alike[chunk] for alike in parts for chunk in chunks(len(alike))):
+            costly = [_rows_of(self._deliveries[k[part[0]]], row[part]) for k, row in places]
+            yield part, self.layout.stage_inputs(names, _rows_of(self.cheap, rows[part]), costly)
+
+
+def _rows_of(table: Table, rows: Ints) -> Table:
+    """Take rising positions, without a copy if they are all of them."""
+    return table if len(rows) == table.shape[0] else take_rows(table, rows)

@@ -1,0 +1,256 @@
+"""What every estimator that buys can do. All of it reads the trace of the engine's one loop."""
+
+from abc import ABC, abstractmethod
+from inspect import currentframe
+from typing import Any, ClassVar, overload
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from .._data.call_forms import accepts_x_z_y
+from .._data.checks import check_choice, check_indexes, read_weights
+from .._data.costs import read_costs
+from .._data.header import listing
+from .._data.layout import Layout
+from .._data.shelf import Shelf
+from .._data.tables import StageInputs
+from .._data.warn import warn_caller
+from .._engine.graph import Graph
+from .._engine.loop import Trace, Visit, walk
+from .._engine.policy import Policy
+from .._tasks.base import Task
+from .._typing import Bools, Cost, Floats, Ints, Table
+
+
+class MissingCostlyFeaturesError(ValueError):
+    """Raised when a row is deferred but its costly features were not supplied.
+
+    Parameters
+    ----------
+    rows : array-like of int
+        Positions of those rows in X.
+
+    Attributes
+    ----------
+    rows : ndarray of shape (n_missing,)
+        The same positions. Buy Z for them and predict again.
+
+    Examples
+    --------
+    >>> from sklearn_twostage import MissingCostlyFeaturesError
+    >>> MissingCostlyFeaturesError([2, 5]).rows
+    array([2, 5])
+    """
+
+    def __init__(self, rows: Any) -> None:
+        self.rows = np.asarray(rows)
+        super().__init__(self.rows)
+
+    def __str__(self) -> str:
+        return (
+            f"{len(self.rows)} deferred row(s) have no costly features, at positions "
+            f"{listing(self.rows)} (see this error's .rows). Supply Z for them, or set "
+            'on_missing="first_stage" to answer from X. In a Pipeline or a search, keep Z in '
+            "the table and name its columns with costly_features."
+        )
+
+
+def _inside_model_selection() -> bool:
+    frame = currentframe()
+    while frame and not frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
+        frame = frame.f_back
+    return frame is not None
+
+
+class Buyer(ABC):
+    """Walk rows through a fitted policy, and answer from where they stop.
+
+    A mixin for the task says how y is read and answers are written. A subclass without a
+    ``_policy_`` overrides ``_graph`` and ``_consult``.
+    """
+
+    __metadata_request__fit: ClassVar = {"Z": True}
+    __metadata_request__predict: ClassVar = {"Z": True}
+    __metadata_request__predict_proba: ClassVar = {"Z": True}
+    __metadata_request__decision_function: ClassVar = {"Z": True}
+    __metadata_request__score: ClassVar = {"Z": True}
+
+    _ON_MISSING: ClassVar = ("raise", "first_stage")
+
+    options_: list[str]
+    costly_features_: dict[str, Ints] | None
+    _layout_: Layout
+    _policy_: Policy
+    _cost_: Cost
+    _trained_: Bools  # for each group, whether fit saw any row of it
+
+    @abstractmethod
+    def _read_y(self, y: Any, X: Table) -> np.ndarray:
+        """Check y against the rows of X."""
+
+    @abstractmethod
+    def _task(self, cheap: Table) -> Task:
+        """Return the fitted task, on these rows."""
+
+    def _truth(self, y: Any, X: Table) -> np.ndarray:
+        """Return new rows' y as the fitted task reads it."""
+        return self._read_y(y, X)
+
+    def _answers(self, decision: np.ndarray) -> np.ndarray:
+        """Return the task's decisions as ``predict`` does."""
+        return decision
+
+    @property
+    def _graph(self) -> Graph:
+        return self._policy_.graph
+
+    def _consult(
+        self, node: int, inputs: StageInputs, task: Task, prices: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return a node's output and each edge's advantage, given the edges' prices in units."""
+        return self._policy_.consult(node, inputs, task, prices)
+
+    def _visit(
+        self, node: int, inputs: StageInputs, task: Task, prices: Floats
+    ) -> tuple[Floats, Floats]:
+        """Consult a node, and rule out the edges that were never trained or can never pay."""
+        output, advantage = self._consult(node, inputs, task, prices)
+        untrained = ~self._trained_[list(self._graph.edges[node])]
+        return output, np.where((prices >= task.ceiling) | untrained, -np.inf, advantage)
+
+    @property
+    def _settings(self) -> Any:
+        """The estimator whose ``c``, ``price`` and ``on_missing`` apply."""
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fitted_layout(self) -> Layout:
+        if not hasattr(self, "_layout_"):
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            )
+        return self._layout_
+
+    def _upstream(self, X: Table) -> Table:
+        """Return the table that the layout reads, for the one that the user passes."""
+        return X
+
+    def _cheap(self, X: Table) -> Table:
+        return self._fitted_layout().cheap_columns(self._upstream(X), type(self).__name__)
+
+    def _shelf(self, X: Table, Z: Any) -> Shelf:
+        layout, owner = self._fitted_layout(), type(self).__name__
+        return Shelf(layout, *layout.sources(self._upstream(X), Z, owner), owner)
+
+    def _visitor(self, shelf: Shelf) -> Visit:
+        """Return the function through which the loop sees the shelf's rows."""
+        graph, task = self._graph, self._task(shelf.cheap)
+        prices = task.in_units(read_costs(self._cost_, shelf.cheap, self.options_))
+
+        def visit(node: int, rows: Ints) -> tuple[Floats, Floats]:
+            ahead = prices[:, list(graph.edges[node])]
+            parts = [
+                (part, *self._visit(node, inputs, task.take(rows[part]), ahead[rows[part]]))
+                for part, inputs in shelf.inputs(graph.nodes[node], rows)
+            ]
+            order, output, advantage = map(np.concatenate, zip(*parts, strict=True))
+            order = order.argsort()
+            return output[order], advantage[order]
+
+        return visit
+
+    def _screen(self, cheap: Table) -> tuple[Floats, Floats]:
+        """Return the first stage's output and its edges' advantages, for all rows."""
+        shelf = Shelf(self._layout_, cheap, {}, type(self).__name__)
+        return self._visitor(shelf)(0, np.arange(shelf.n_rows))
+
+    def _trace(self, shelf: Shelf) -> Trace:
+        check_choice(self._settings.on_missing, "on_missing", self._ON_MISSING)
+        trace = walk(self._graph, shelf.n_rows, self._visitor(shelf), shelf.buy)
+        for group in np.flatnonzero(~trace.bought.any(axis=0)).tolist():
+            shelf.buy(group, np.arange(0))  # a table that no row needs is still checked
+        self._check_complete(trace.lacking >= 0)
+        return trace
+
+    def _check_complete(self, lacking: Bools) -> None:
+        if lacking.any() and self._settings.on_missing == "raise":
+            raise MissingCostlyFeaturesError(np.flatnonzero(lacking))
+
+    def predict(self, X: Table, Z: Any = None) -> np.ndarray:
+        """Predict each row with the stage that the router leads it to.
+
+        Parameters
+        ----------
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            The cheap columns, or the whole table if fitted with ``costly_features``.
+        Z : {frame, array-like, sparse matrix}, callable or dict, default=None
+            The costly columns, for all rows or only for the deferred ones. A callable is
+            called once with the positions of the deferred rows, if there are any, and
+            returns their costly columns. With several options, a dict of these by name.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            The answer of least expected cost: without a cost matrix, the likeliest class.
+        """
+        shelf = self._shelf(X, Z)
+        return self._answers(self._task(shelf.cheap).decide(self._trace(shelf).output))
+
+    @overload
+    def score(self, X: Table, Z: Any, y: Any, /, *, sample_weight: Any = None) -> float: ...
+
+    @overload
+    def score(self, X: Table, y: Any, *, Z: Any = None, sample_weight: Any = None) -> float: ...
+
+    @accepts_x_z_y  # type: ignore[misc]
+    def score(self, X: Table, y: Any, *, Z: Any = None, sample_weight: Any = None) -> float:
+        """Return accuracy minus ``price`` times the share deferred: 1 minus the 0-1-c risk.
+
+        Also accepts ``score(X, Z, y)``. With a cost matrix, the result is 1 minus the mean
+        of error cost plus spend, in the matrix's units. A deferred row is charged even if
+        its Z never came.
+
+        Parameters
+        ----------
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            As in :meth:`predict`.
+        y : array-like of shape (n_samples,)
+            True classes.
+        Z : {frame, array-like, sparse matrix}, callable or dict, default=None
+            As in :meth:`predict`.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows.
+
+        Returns
+        -------
+        score : float
+            Higher is better.
+        """
+        if self._searches_c_without_price() and _inside_model_selection():
+            warn_caller(
+                "This search varies c while price is None, so each candidate is scored at its "
+                "own c and the smallest c wins. Set price to what a deferral really costs, or "
+                "pass scoring=make_risk_scorer(price)."
+            )
+        shelf = self._shelf(X, Z)
+        cheap, task = shelf.cheap, self._task(shelf.cheap)
+        truth, weight = self._truth(y, cheap), read_weights(sample_weight, cheap)
+        check_indexes(len(truth), Z=Z, y=y, sample_weight=sample_weight)
+        prices = read_costs(self._price(), cheap, self.options_, "price")
+        trace = self._trace(shelf)
+        spend = (prices * trace.bought).sum(axis=1)
+        return 1 - float(
+            np.average(task.cost(truth, task.decide(trace.output)) + spend, weights=weight)
+        )
+
+    def _price(self) -> Cost:
+        settings = self._settings
+        return settings.c if settings.price is None else settings.price
+
+    def _searches_c_without_price(self) -> bool:
+        return False

@@ -1,0 +1,70 @@
+"""The questions that the engine asks of every task."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._typing import Floats
+
+
+class Doubt(NamedTuple):
+    """What a router reads from a stage's output."""
+
+    loss: Floats  # the expected loss of the best decision
+    basis: Floats  # functions of how close the decision is; trees read the last three
+    belief: Floats  # the output itself, in columns of about unit size
+
+
+class Task(ABC):
+    """The loss on some rows.
+
+    An *output* is what a stage believes of each row, as a matrix, and a *decision* is the answer
+    given. Losses leave out what no decision can avoid, and are multiples of ``unit``, so that the
+    engine's constants suit any currency.
+    """
+
+    #: The labels that y's codes stand for, if it holds classes.
+    classes: Any = None
+
+    @property
+    @abstractmethod
+    def unit(self) -> float:
+        """A loss of 1, in the user's money."""
+
+    @property
+    def ceiling(self) -> Floats | float:
+        """The most that any purchase can save: a number, or a column with one for each row."""
+        return np.inf
+
+    def take(self, rows: Any) -> "Task":
+        """Return the task on some of the rows. Only stakes that vary by row need more."""
+        return self
+
+    def in_units(self, money: Floats) -> Floats:
+        # Rounding makes the result the same, bit for bit, in any currency.
+        return np.round(money / self.unit, 12)
+
+    @abstractmethod
+    def decide(self, output: Floats) -> np.ndarray:
+        """Return the decisions of least expected loss."""
+
+    @abstractmethod
+    def loss(self, y: np.ndarray, decision: np.ndarray) -> Floats:
+        """Return what each decision loses."""
+
+    def cost(self, y: np.ndarray, decision: np.ndarray) -> Floats:
+        """Return what each decision costs in the user's money, the unavoidable part included."""
+        return self.unit * self.loss(y, decision)
+
+    @abstractmethod
+    def expected_loss(self, output: Floats, decision: np.ndarray) -> Floats:
+        """Return the loss that an output expects of any decisions."""
+
+    @abstractmethod
+    def surprise(self, y: np.ndarray, output: Floats) -> Floats:
+        """Return a smooth loss of the output itself, which shows a small gain on few rows."""
+
+    @abstractmethod
+    def doubt(self, output: Floats) -> Doubt:
+        """Describe an output to a router."""
