@@ -40,6 +40,11 @@ def is_missing(cell: Any) -> bool:
     return cell is None or type(cell).__name__ == "NAType"
 
 
+def is_null(cell: Any) -> bool:
+    """Tell whether a cell is missing by its type, whatever text may say."""
+    return not isinstance(cell, str) and is_missing(cell)
+
+
 def measure(cell: Any) -> Measure | None:
     """Return what a present cell measures, or None for a name.
 
@@ -58,10 +63,8 @@ def measure(cell: Any) -> Measure | None:
     if isinstance(cell, dt.timedelta):
         return "duration", cell.total_seconds()
     if isinstance(cell, dt.time):
-        return (
-            "duration",
-            3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6,
-        )
+        minutes = 60 * cell.hour + cell.minute
+        return "duration", 60 * minutes + cell.second + cell.microsecond / 1e6
     if isinstance(cell, np.datetime64):
         return "date", float((cell - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
     if type(cell).__name__ == "Period":
@@ -96,18 +99,6 @@ def _measure_text(text: str) -> Measure | None:
 
 def _full_zone(match: re.Match[str]) -> str:
     return ":".join(match.groups("00"))
-
-
-def as_number(cell: Any) -> float | None:
-    """Return the number in a cell, in seconds for a duration, or None if it holds none."""
-    found = measure(cell)
-    return found[1] if found and found[0] != "date" else None
-
-
-def as_date(cell: Any) -> float | None:
-    """Return a date as seconds since 1970, or None."""
-    found = measure(cell)
-    return found[1] if found and found[0] == "date" else None
 
 
 def as_category(cell: Any) -> str:

@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from .._typing import Floats, Ints, Table
 from .arrays import as_floats
-from .cells import is_missing
+from .cells import is_null
 from .header import listing
 from .tables import as_array, is_pandas
 from .warn import warn_caller
@@ -114,10 +114,9 @@ def read_labels(y: Any, X: Table) -> np.ndarray:
 
 
 def _typed_labels(labels: np.ndarray) -> np.ndarray:
-    is_text = [isinstance(label, str) for label in labels]
-    if all(is_text):
+    if all(isinstance(label, str) for label in labels):
         return labels
-    if any(is_missing(label) for label, text in zip(labels, is_text, strict=True) if not text):
+    if any(map(is_null, labels)):
         raise ValueError("Input y contains NaN or None. Drop the rows without a label.")
     typed = np.array(labels.tolist())
     if typed.ndim != 1 or typed.dtype.kind not in "biuf":

@@ -10,7 +10,7 @@ from scipy import sparse
 from .._typing import Bools, Floats, Matrix, Table
 from .cells import Measure, as_category, measure
 from .kinds import TYPED, Kind, column_kinds, distinct_cells
-from .tables import Origin, column_values, is_frame, is_pandas
+from .tables import Origin, column_values, dense, is_frame, plain_numbers, take_columns
 
 #: The code of a category that was not seen in training, or was too rare to keep.
 OTHER = -1.0
@@ -94,14 +94,10 @@ class ColumnReader:
 
     def transform(self, table: Table) -> Matrix:
         """Return the matrix. It may share memory with ``table``: don't write to it."""
-        if not self._all_numbers and sparse.issparse(table):
-            table = table.toarray()
-        if self._all_numbers and _is_plain_numbers(table):
-            matrix = (table.to_numpy() if is_frame(table) else table).astype(np.float64, copy=False)
+        if self._all_numbers and not is_frame(table) and table.dtype.kind in "biuf":
+            matrix = table.astype(np.float64, copy=False)
         else:
-            matrix = np.empty(table.shape, order="F")
-            for j in range(table.shape[1]):
-                matrix[:, j] = self._read(table, j)
+            matrix = self._read_all(dense(table))
         infinite = np.isinf(matrix.data if sparse.issparse(matrix) else matrix)
         if infinite.any():
             where = matrix.indices[infinite] if sparse.issparse(matrix) else infinite.nonzero()[1]
@@ -129,6 +125,18 @@ class ColumnReader:
                 aliases[found] = code if aliases.get(found, code) == code else OTHER
         return Column(kind, codes, aliases)
 
+    def _read_all(self, table: Table) -> Floats:
+        # One step for all plain numbers is far quicker than one for each column.
+        plain = plain_numbers(table) & [column.kind == "number" for column in self.columns]
+        if plain.all():
+            return table.to_numpy().astype(np.float64, copy=False)
+        matrix = np.empty(table.shape, order="F")
+        if plain.any():
+            matrix[:, plain] = take_columns(table, np.flatnonzero(plain)).to_numpy()
+        for j in np.flatnonzero(~plain).tolist():
+            matrix[:, j] = self._read(table, j)
+        return matrix
+
     def _read(self, table: Table, j: int) -> Any:
         column = self.columns[j]
         if column.kind == "ignored":
@@ -148,9 +156,3 @@ class ColumnReader:
                 "or fit with a categorical type if its values are categories."
             )
         return np.array([*parsed, None], dtype=np.float64)[rows]
-
-
-def _is_plain_numbers(table: Table) -> bool:
-    if is_pandas(table):
-        return all(isinstance(t, np.dtype) and t.kind in "iuf" for t in set(table.dtypes))
-    return not is_frame(table) and table.dtype.kind in "biuf"

@@ -1,41 +1,34 @@
 """Write cells into a copy of a table."""
 
-import sys
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
 from .._typing import Ints, Table
-from .cells import is_missing
-from .tables import column_labels, column_values, is_frame, is_pandas, is_polars, take_rows
+from .cells import is_null
+from .tables import (
+    column_values,
+    dense,
+    has_any_value,
+    is_frame,
+    is_pandas,
+    library_of,
+    take_columns,
+)
+
+dense_column = column_values
 
 
-def with_columns(table: Table, labels: list[Any]) -> Table:
+def with_columns(table: Table, labels: list[str]) -> Table:
     """Return a frame with these columns in this order. Those that it lacks are missing."""
-    if is_pandas(table):
-        return table.reindex(columns=labels)
-    pl = sys.modules["polars"]
-    absent = [pl.lit(None, pl.Float64).alias(name) for name in labels if name not in table.columns]
-    return table.with_columns(absent).select(labels)
-
-
-def dense_column(table: Table, position: int) -> tuple[np.ndarray, bool]:
-    """Do as ``column_values``, for a sparse matrix too."""
-    if sparse.issparse(table):
-        return table[:, [position]].toarray()[:, 0], False
-    return column_values(table, position)
+    absent = {name: nw.lit(None, nw.Float64) for name in labels if name not in table.columns}
+    return nw.from_native(table).with_columns(**absent).select(labels).to_native()
 
 
 def blank(table: Table, columns: Ints) -> Table:
     """Return a copy in which the given columns are missing."""
-    if is_pandas(table):
-        table = table.copy()
-        for j in columns:
-            table.isetitem(int(j), table.iloc[:, j].where(np.zeros(len(table), dtype=bool)))
-        return table
-    if is_polars(table):
-        return table.with_columns(table.to_series(int(j)).clear(len(table)) for j in columns)
     gaps = np.full((table.shape[0], len(columns)), np.nan)
     return fill(table, np.arange(table.shape[0]), columns, gaps)
 
@@ -44,51 +37,46 @@ def fill(table: Table, rows: Ints, columns: Ints, values: Table) -> Table:
     """Return a copy with ``values`` at these positions. Types widen to hold them."""
     if is_frame(table):
         return _fill_frame(table, rows, columns, values)
-    cells = values.toarray() if sparse.issparse(values) else _as_cells(values)
-    numeric = table.dtype.kind in "biuf" and cells.dtype.kind in "biuf"
+    cells = values.to_numpy() if is_frame(values) else dense(values)
     if sparse.issparse(table):
         filled = table.astype(np.float64).tolil()
         filled[np.ix_(rows, columns)] = cells
         return filled.tocsr()
+    numeric = table.dtype.kind in "biuf" and cells.dtype.kind in "biuf"
     filled = table.astype(np.result_type(table, cells) if numeric else object)
     filled[np.ix_(rows, columns)] = cells
     return filled
-
-
-def _as_cells(values: Table) -> np.ndarray:
-    return values.to_numpy() if is_frame(values) else values
 
 
 def _fill_frame(table: Table, rows: Ints, columns: Ints, values: Table) -> Table:
     """Stack each new column under the old one, so that the library picks their common type."""
     source = np.arange(len(table))
     source[rows] = len(table) + np.arange(len(rows))
-    labels = column_labels(table) or ()
-    table = table.copy() if is_pandas(table) else table
+    library, frame = library_of(table), nw.from_native(table).clone()
     for k, j in enumerate(columns.tolist()):
-        if is_pandas(table):
-            pd = sys.modules["pandas"]
-            old = table.iloc[:, j]
-            new = values.iloc[:, k] if is_pandas(values) else pd.Series(_column(values, k))
-            if old.isna().all():  # its type is an accident
-                old = new.reset_index(drop=True).iloc[:0].reindex(range(len(old)))
-            elif new.isna().all():
-                new = old.reset_index(drop=True).iloc[:0].reindex(range(len(new)))
-            table.isetitem(j, take_rows(pd.concat([old, new]), source).set_axis(table.index))
-        else:
-            pl = sys.modules["polars"]
-            old = table.to_series(j)
-            new = values.to_series(k) if is_polars(values) else pl.Series(_column(values, k))
-            if old.null_count() == len(old):
-                old = new.clear(len(old))
-            parts = [part.to_frame(labels[j]) for part in (old, new)]
-            table = table.with_columns(pl.concat(parts, how="vertical_relaxed")[source])
-    return table
+        old, new = _column(table, j, library), _column(values, k, library)
+        # The type of a column without values is an accident.
+        if not has_any_value(new.to_native()).any():
+            new = _gaps_like(old, len(new))
+        elif not has_any_value(old.to_native()).any():
+            old = _gaps_like(new, len(old))
+        widen = {} if is_pandas(table) else {"how": "vertical_relaxed"}
+        stacked = nw.get_native_namespace(frame).concat([old.to_native(), new.to_native()], **widen)
+        frame = frame.with_columns(nw.from_native(stacked)["cell"][source].alias(frame.columns[j]))
+    return frame.to_native()
 
 
-def _column(values: Table, k: int) -> Any:
-    """Return a column in a form from which either frame library can infer its type."""
-    cells = dense_column(values, k)[0]
-    if cells.dtype != object:
-        return cells
-    return [None if not isinstance(cell, str) and is_missing(cell) else cell for cell in cells]
+def _gaps_like(column: Any, n_rows: int) -> Any:
+    repeated = nw.maybe_reset_index(column[np.zeros(n_rows, dtype=np.intp)])
+    return repeated.select(nw.when(nw.col("cell").is_null()).then("cell")) if n_rows else repeated
+
+
+def _column(table: Table, position: int, library: Any) -> Any:
+    """Return a narwhals frame of the one column "cell", typed by the library if need be."""
+    if is_frame(table) and library_of(table) == library:
+        column = nw.from_native(take_columns(table, np.array([position])))
+        return column.get_column(column.columns[0]).alias("cell").to_frame()
+    cells: Any = column_values(table, position)[0]
+    if cells.dtype == object:
+        cells = [None if is_null(cell) else cell for cell in cells]
+    return nw.from_dict({"cell": cells}, backend=library)

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from .._typing import Table
-from .tables import as_frame, column_labels, is_frame, is_pandas
+from .tables import as_frame, column_labels, is_frame, library_of
 from .warn import warn_caller
 
 
@@ -35,7 +34,7 @@ class Header:
             raise ValueError(
                 f"{name} has duplicate column names: {listing(repeated)}. Rename or drop them."
             )
-        return cls(table.shape[1], labels, "pandas" if is_pandas(table) else "polars")
+        return cls(table.shape[1], labels, library_of(table))
 
     @property
     def feature_names(self) -> np.ndarray | None:
@@ -70,7 +69,7 @@ class Header:
             return table
         if self.labels is None:
             return table.to_numpy()
-        return as_frame(import_module(self.library), table, self.labels)
+        return as_frame(self.library, table, self.labels)
 
     def _warn_unchecked(self, given: "Header", name: str, owner: str) -> None:
         # scikit-learn's own words, so that users' warning filters apply.

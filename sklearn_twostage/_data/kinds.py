@@ -20,6 +20,8 @@ Kind: TypeAlias = Literal["number", "date", "duration", "category", "words", "ig
 TYPED: dict[str, Kind] = {**dict.fromkeys("biuf", "number"), "M": "date", "m": "duration"}
 #: With more distinct values than this, text is a measurement or an identifier, not a scale.
 _MAX_LEVELS = 20
+#: Text with this many distinct values a row leaves too few rows of each to learn from.
+_IDENTIFIER_SHARE = 0.9
 
 
 def distinct_cells(values: np.ndarray, title: str) -> tuple[list[Any], Ints]:
@@ -77,7 +79,7 @@ def _untyped_kind(values: np.ndarray, title: str, declared: bool, named: bool) -
         return measured[0], ""
     counts = np.bincount(rows[rows >= 0])
     doubt = "" if declared or named else _doubt_about_text(cells, measured, counts, title)
-    if len(cells) > max(_MAX_LEVELS, 0.9 * counts.sum()):
+    if len(cells) > max(_MAX_LEVELS, _IDENTIFIER_SHARE * counts.sum()):
         return "ignored", (
             f"{title} has a different value in almost every row, like an identifier or free "
             "text, and is ignored. Drop it, or encode it yourself."

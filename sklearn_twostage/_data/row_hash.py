@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .._typing import Floats, Table
-from .cells import as_category, as_date, as_number, is_missing
+from .cells import as_category, is_missing, measure
 from .tables import column_values
 
 
@@ -29,17 +29,14 @@ def row_uniforms(table: Table, seed: int = 0) -> Floats:
 
 
 def _as_numbers(values: np.ndarray) -> Floats:
-    if values.dtype.kind in "biuf":
-        return values.astype(np.float64)
-    return np.array([_as_number(cell) for cell in values])
+    return np.array(values if values.dtype.kind in "biuf" else list(map(_as_number, values)), float)
 
 
 def _as_number(cell: Any) -> float:
     if is_missing(cell) or (isinstance(cell, np.timedelta64) and np.isnat(cell)):
         return np.nan
-    for number in (as_number(cell), as_date(cell)):
-        if number is not None:
-            return number
+    if found := measure(cell):
+        return found[1]
     digest = hashlib.blake2b(as_category(cell).encode(errors="replace"), digest_size=6).digest()
     return float(int.from_bytes(digest, "big"))
 

@@ -1,15 +1,16 @@
 """Row and column operations that work alike on frames, arrays and sparse matrices.
 
-pandas and polars are optional, so they are looked up among the modules already imported:
-whoever passes a frame has imported its library.
+narwhals stands between this package and the frame libraries. Only selecting by position and
+joining go to them directly: pandas may repeat a label, which narwhals refuses, and wrapping a
+frame takes longer than predicting a row.
 """
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
@@ -17,18 +18,26 @@ from .._typing import Bools, Ints, Table
 from .cells import is_missing
 
 
+def _belongs_to(library: Any, data: Any) -> bool:
+    return library is not None and isinstance(data, (library.DataFrame, library.Series))
+
+
 def is_pandas(data: Any) -> bool:
-    pd = sys.modules.get("pandas")
-    return pd is not None and isinstance(data, (pd.DataFrame, pd.Series))
+    """Tell whether ``data`` is a frame or series that has an index."""
+    return _belongs_to(nw.dependencies.get_pandas(), data)
 
 
 def is_polars(data: Any) -> bool:
-    pl = sys.modules.get("polars")
-    return pl is not None and isinstance(data, (pl.DataFrame, pl.Series))
+    return _belongs_to(nw.dependencies.get_polars(), data)
 
 
 def is_frame(data: Any) -> bool:
     return is_pandas(data) or is_polars(data)
+
+
+def library_of(*tables: Table) -> Any:
+    """Return the name of the frame library that can hold all of these tables."""
+    return "pandas" if any(map(is_pandas, tables)) else "polars"
 
 
 def as_array(data: Any, name: str) -> np.ndarray:
@@ -66,9 +75,16 @@ def _starts_with_text(data: Any) -> bool:
     return any(isinstance(cell, str) for cell in first_row)
 
 
+def as_rows(data: Any, name: str) -> Table:
+    """Return something whose rows can be selected. A vector, of texts say, stays a vector."""
+    if sparse.issparse(data):
+        return data.tocsr() if data.ndim == 2 else data
+    return data if is_frame(data) else as_array(data, name)
+
+
 def as_table(data: Any, name: str, *, allow_1d: bool = False, allow_empty: bool = False) -> Table:
     """Return a frame, a two-dimensional array or a CSR matrix, without a copy if possible."""
-    table: Table = data if is_frame(data) or sparse.issparse(data) else as_array(data, name)
+    table = as_rows(data, name)
     if isinstance(data, list) and data and isinstance(data[0], dict):
         raise TypeError(f"{name} is a list of dicts. Pass pandas.DataFrame({name}).")
     if len(table.shape) == 1 and allow_1d:
@@ -97,45 +113,51 @@ def column_labels(table: Table) -> tuple[Any, ...] | None:
     return tuple(table.columns) if is_frame(table) else None
 
 
+def _by_position(table: Table) -> Any:
+    return table.iloc if is_pandas(table) else table
+
+
 def take_rows(table: Table, rows: Ints | slice) -> Table:
     """Select rows by position."""
-    return table.iloc[rows] if is_pandas(table) else table[rows]
+    return _by_position(table)[rows]
 
 
 def take_columns(table: Table, positions: Ints) -> Table:
     """Select columns by position. Neighbouring columns of an array come as a view."""
-    if is_pandas(table):
-        return table.iloc[:, positions]
-    if is_polars(table):
-        return table[:, positions.tolist()]
+    if is_frame(table):
+        return _by_position(table)[:, positions.tolist()]
     if (np.diff(positions) == 1).all():
         return table[:, positions[0] : positions[-1] + 1]
     return table[:, positions]
 
 
 def column_values(table: Table, position: int) -> tuple[np.ndarray, bool]:
-    """Return a dense table's column as an array, and whether its type says "categories"."""
+    """Return a column as an array, and whether its type says "categories"."""
+    if sparse.issparse(table):
+        return table[:, [position]].toarray()[:, 0], False
+    if not is_frame(table):
+        return table[:, position], False
+    native = _by_position(table)[:, position]
+    if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
+        return native.to_numpy(np.float64), False
+    column = nw.from_native(native, series_only=True)
+    dtype = column.dtype
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return column.cast(nw.Float64).to_numpy(), False
+    if isinstance(dtype, nw.Date | nw.Datetime | nw.Duration):
+        return column.to_numpy(), False
+    cells = np.fromiter(native.to_list(), dtype=object, count=len(native))
+    if is_pandas(native):  # which has several ways to say None
+        cells[native.array.isna()] = None
+    return cells, isinstance(dtype, nw.Categorical | nw.Enum)
+
+
+def plain_numbers(table: Table) -> Bools:
+    """Tell which columns of a frame have a type that ``to_numpy`` reads as numbers."""
     if is_pandas(table):
-        column = table.iloc[:, position]
-        declared = str(column.dtype).startswith(("category", "dictionary"))
-        if column.dtype.kind in "biuf" and not declared:
-            return column.to_numpy(dtype=np.float64, na_value=np.nan), False
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "mM":
-            return column.to_numpy(), False
-        if isinstance(column.dtype, sys.modules["pandas"].DatetimeTZDtype):
-            return column.dt.tz_convert(None).to_numpy(), False
-        cells = np.array(column.astype(object), dtype=object)
-        cells[np.asarray(column.isna())] = None
-        return cells, declared
-    if is_polars(table):
-        pl, column = sys.modules["polars"], table.to_series(position)
-        if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-            return column.cast(pl.Float64).to_numpy(), False
-        if column.dtype in (pl.Date, pl.Datetime, pl.Duration):
-            return column.to_numpy(), False
-        declared = column.dtype in (pl.Categorical, pl.Enum)
-        return np.fromiter(column.to_list(), dtype=object, count=len(column)), declared
-    return table[:, position], False
+        return np.array([isinstance(t, np.dtype) and t.kind in "iuf" for t in table.dtypes])
+    types = map(str, table.dtypes) if is_frame(table) else [""] * table.shape[1]
+    return np.array([name in ("Float64", "Float32", "Int64", "Int32") for name in types])
 
 
 def has_any_value(table: Table) -> Bools:
@@ -158,36 +180,36 @@ def has_any_value(table: Table) -> Bools:
 
 def _join(X: Table, Z: Table) -> Table:
     """Put Z beside X, row by row, in the richer of their two containers."""
-    if is_pandas(X) or is_pandas(Z):
-        pd = sys.modules["pandas"]
-        left, right = as_frame(pd, X, "x"), as_frame(pd, Z, "z")
-        return pd.concat([left, right.set_axis(left.index)], axis=1)
-    if is_polars(X) or is_polars(Z):
-        pl = sys.modules["polars"]
-        left, right = as_frame(pl, X, "x"), as_frame(pl, Z, "z")
+    if is_frame(X) or is_frame(Z):
+        left, right = as_frame(library_of(X, Z), X, "x"), as_frame(library_of(X, Z), Z, "z")
+        if is_pandas(left):
+            return nw.dependencies.get_pandas().concat([left, right.set_axis(left.index)], axis=1)
         clashes = {name: f"z_{name}" for name in right.columns if name in left.columns}
         return left.hstack(right.rename(clashes))
     if X.dtype.kind not in "biuf" or Z.dtype.kind not in "biuf":
-        return np.hstack([_dense(X).astype(object), _dense(Z).astype(object)])
+        return np.hstack([dense(X).astype(object), dense(Z).astype(object)])
     if sparse.issparse(X) or sparse.issparse(Z):
         return sparse.hstack([sparse.csr_matrix(X), sparse.csr_matrix(Z)], format="csr")
     return np.hstack([X, Z])
 
 
-def _dense(table: Table) -> np.ndarray:
+def dense(table: Table) -> np.ndarray:
     return table.toarray() if sparse.issparse(table) else table
 
 
 def as_frame(library: Any, table: Table, names: str | Sequence[Any]) -> Table:
-    """Return a frame of pandas or polars. ``names`` are for an array: labels, or their prefix."""
-    if isinstance(table, library.DataFrame):
+    """Return a frame of the named library. ``names`` are for an array: labels, or their prefix."""
+    if is_frame(table) and library_of(table) == library:
         return table
     if is_frame(table):
-        return library.DataFrame(table.to_dict(as_series=False))
-    cells = _dense(table)
-    labels = [f"{names}{j}" for j in range(cells.shape[1])] if isinstance(names, str) else names
-    columns = cells.T.tolist() if cells.dtype == object else cells.T
-    return library.DataFrame(dict(zip(labels, columns, strict=True)))
+        columns = nw.from_native(table).to_dict(as_series=False)
+    else:
+        cells = dense(table)
+        labels = [f"{names}{j}" for j in range(cells.shape[1])] if isinstance(names, str) else names
+        columns = dict(
+            zip(labels, cells.T.tolist() if cells.dtype == object else cells.T, strict=True)
+        )
+    return nw.from_dict(columns, backend=library).to_native()
 
 
 def _with_usable_labels(table: Table, n_cheap: int) -> Table:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._tasks.base import Task
 from .._typing import Bools, Cost, Floats, Ints, Table
-from .cells import is_missing
+from .cells import is_null
 from .checks import check_aligned, check_indexes, read_weights
 from .costs import read_costs, warn_if_never_pays
 from .layout import Layout, split_columns
@@ -140,16 +140,12 @@ def _read_groups(groups: Any, X: Table) -> np.ndarray:
     if array.ndim != 1:
         raise ValueError(f"groups must be one-dimensional, got shape {array.shape}.")
     check_aligned(X, groups, len(array), "groups")
-    unknown = array != array if array.dtype != object else [_is_null(group) for group in array]
+    unknown = array != array if array.dtype != object else [is_null(group) for group in array]
     if np.any(unknown):
         raise ValueError("groups has missing values. Give each of those rows a group of its own.")
     if array.dtype == object and len({isinstance(group, str) for group in array}) > 1:
         raise TypeError("groups mixes text with other values. Convert all of them to one type.")
     return array
-
-
-def _is_null(cell: Any) -> bool:
-    return not isinstance(cell, str) and is_missing(cell)
 
 
 def _warn_about_absent_options(layout: Layout, trained: Bools) -> None:

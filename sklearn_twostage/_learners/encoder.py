@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from .._data.columns import ColumnReader
-from .._data.tables import Origin, StageInputs
+from .._data.tables import Origin, StageInputs, dense
 from .._typing import Floats, Matrix, Table
 
 #: One-hot columns for each categorical column. Rarer categories share the all-zero code.
@@ -20,11 +20,13 @@ _MAX_SCORE = 1e6
 _SNAP = 2.0**16
 #: A column that varies by no more than this, relative to its size, holds only rounding error.
 _ROUNDING = 8 * np.finfo(np.float64).eps
+#: Temporaries of 8 MB, but enough rows that Python's overhead stays small on a wide table.
+_BLOCK_CELLS, _MIN_BLOCK_ROWS = 2**20, 64
 
 
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
-    """Split the rows into runs of about a million cells, to keep temporaries small."""
-    step = max(2**20 // max(width, 1), 64)
+    """Split the rows into runs that keep temporaries small."""
+    step = max(_BLOCK_CELLS // max(width, 1), _MIN_BLOCK_ROWS)
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
@@ -33,7 +35,7 @@ class _DenseBlock:
 
     def __init__(self, reader: ColumnReader, cells: Matrix, weight: Floats, centre: bool) -> None:
         self.reader = reader
-        cells = cells.toarray() if sparse.issparse(cells) else cells
+        cells = dense(cells)
         lowest, highest = np.fmin.reduce(cells), np.fmax.reduce(cells)
         # Working in units of a power of two near each column's magnitude is exact, and keeps
         # sums of squares from overflowing or vanishing.
@@ -68,8 +70,7 @@ class _DenseBlock:
         self.hot_code = np.concatenate([np.arange(size) for size in sizes])
 
     def transform(self, table: Table) -> Floats:
-        cells = self.reader.transform(table)
-        cells = cells.toarray() if sparse.issparse(cells) else cells
+        cells = dense(self.reader.transform(table))
         scores = cells[:, self.numeric]
         with np.errstate(over="ignore"):
             scores -= self.lowest

@@ -7,7 +7,12 @@ import numpy as np
 
 from .._typing import Floats, Ints
 
-_N_RANGES = 2**16
+#: A long column is pooled into this many ranges, or fewer if their masses would pass 8 MB.
+_N_RANGES, _MAX_MASSES = 2**16, 2**20
+#: The relative error of a long sum of weights, which must not decide a comparison.
+SLACK = 1e-9
+#: Rates and masses that agree to this many decimals are ties.
+DECIMALS = 12
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,7 @@ def _condense(values: Floats, labels: Labels, grid_size: int, n_passes: int = 3)
     Rows stay as they are wherever the grid needs a finer resolution than the ranges have.
     """
     n_classes = len(labels.classes)
-    n_ranges = min(_N_RANGES, 16 * _N_RANGES // n_classes)
+    n_ranges = min(_N_RANGES, _MAX_MASSES // n_classes)
     if len(values) <= n_ranges:
         return _Pooled(values, values, labels)
     ranges = _ranges(values, n_ranges)
@@ -198,10 +203,10 @@ def thin_cuts(weights: Floats, grid_size: int) -> Ints:
     if len(weights) <= grid_size:
         return np.arange(1, len(weights))
     # An atom heavier than a step of the grid stands alone, and leaves the grid to the others.
-    heavy = np.flatnonzero(weights > weights.sum() / grid_size * (1 + 1e-9))
+    heavy = np.flatnonzero(weights > weights.sum() / grid_size * (1 + SLACK))
     light = weights.copy()
     light[heavy] = 0
     cumulative = np.cumsum(light, out=light)
-    levels = np.linspace(0, cumulative[-1] * (1 - 1e-9), max(grid_size - 2 * len(heavy), 1) + 1)
+    levels = np.linspace(0, cumulative[-1] * (1 - SLACK), max(grid_size - 2 * len(heavy), 1) + 1)
     cuts = np.unique(np.r_[np.searchsorted(cumulative, levels[1:-1]) + 1, heavy, heavy + 1])
     return cuts[(cuts > 0) & (cuts < len(weights))]

@@ -12,8 +12,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import has_fit_parameter
 
-from .._data.cells import as_category, as_number, is_missing
-from .._data.tables import as_array, as_table, column_values
+from .._data.cells import as_category, is_missing, measure
+from .._data.tables import as_array, as_table, column_values, dense
 from .._data.warn import warn_caller
 from .._typing import Floats, Ints, Matrix, Table
 from .atoms import Labels
@@ -23,6 +23,7 @@ from .optimal import OptimalQuantizer
 
 def default_quantizer() -> Pipeline:
     """Return a small tree, behind bins that let it read any table at any scale."""
+    # Few cells of at least 2% each: the estimate of a divergence is biased upwards by every cell.
     tree = DecisionTreeClassifier(
         criterion="entropy",
         max_leaf_nodes=8,
@@ -74,7 +75,7 @@ def _warn_if_unweighted(quantizer: Any) -> None:
 
 def _check_stochastic(quantizer: Any) -> Floats:
     try:
-        matrix = np.array(quantizer.toarray() if sparse.issparse(quantizer) else quantizer, float)
+        matrix = np.array(dense(quantizer), float)
     except (TypeError, ValueError):
         raise TypeError(
             "quantizer must be None, an estimator, a function of X or a stochastic matrix, "
@@ -102,9 +103,10 @@ def _look_up(matrix: Floats, X: Table) -> Floats:
     )
     if table.shape[1] != 1:
         raise ValueError(f"{wanted}, but X has {table.shape[1]} columns.")
-    codes, _ = column_values(table.toarray() if sparse.issparse(table) else table, 0)
+    codes, _ = column_values(table, 0)
     if codes.dtype.kind not in "biuf":
-        codes = np.array([as_number(cell) for cell in codes.tolist()], dtype=float)
+        found = [measure(cell) for cell in codes.tolist()]
+        codes = np.array([m[1] if m and m[0] != "date" else np.nan for m in found])
     valid = np.isin(codes, np.arange(len(matrix)))
     if not valid.all():
         raise ValueError(f"{wanted}, but row {np.argmin(valid)} holds another value.")

@@ -15,7 +15,7 @@ from .._state import VersionedEstimator, atomic_fit
 from .._typing import Floats, Ints, Seed, Table
 from ..divergence import universally_equivalent
 from ..divergence._named import LossLike
-from .atoms import Binning
+from .atoms import DECIMALS, Binning
 from .data import Features, read_rows
 from .joint import Feature, JointSearch, Levels, shape_of
 from .partition import BinRisk
@@ -188,7 +188,7 @@ class QuantizedClassifier(
         for j, feature in enumerate(features):
             level = levels.get(j, np.zeros(len(feature.atoms), dtype=np.intp)).copy()
             if not feature.mass[-1]:
-                level[-1] = np.bincount(level, feature.mass).round(12).argmax()
+                level[-1] = np.bincount(level, feature.mass).round(DECIMALS).argmax()
             self._binnings_.append(Binning(feature.atoms, level).simplified())
             if not feature.atoms.categorical:
                 self.cuts_[j] = self._binnings_[j].atoms.points

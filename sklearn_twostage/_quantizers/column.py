@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._typing import Floats, Ints
-from .atoms import Atoms, Binning, Labels, SortedColumn, category_atoms
+from .atoms import DECIMALS, Atoms, Binning, Labels, SortedColumn, category_atoms
 from .partition import BinRisk, best_cuts, best_groups, best_monotone_cuts, bins_from_cuts
 
 #: The signs of the change in the event rate that each trend allows.
@@ -41,7 +41,9 @@ class ColumnDesigner:
         present = masses[:, :-1]
         bins, _ = best_groups(present[:, None], n_bins, self.bin_risk, self.grid_size)
         rates = np.bincount(bins, present[-1]) / np.bincount(bins, present.sum(axis=0))
-        return _merge(atoms, masses, np.argsort(np.argsort(rates.round(12), kind="stable"))[bins])
+        return _merge(
+            atoms, masses, np.argsort(np.argsort(rates.round(DECIMALS), kind="stable"))[bins]
+        )
 
     def _best_cuts(self, masses: Floats, n_bins: int, trend: str | None) -> Ints:
         present = masses[:, None, :-1]

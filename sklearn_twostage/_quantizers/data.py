@@ -11,7 +11,7 @@ from .._data.checks import check_indexes, encode_labels, read_labels, read_weigh
 from .._data.columns import ColumnReader
 from .._data.header import Header
 from .._data.selection import select_columns
-from .._data.tables import as_table, take_rows
+from .._data.tables import as_table, column_values, take_rows
 from .._typing import Floats, Ints, Table
 from .atoms import Binning, Labels
 
@@ -24,9 +24,7 @@ def read_weighted_rows(
     """Check the labels and weights of a table's rows, and drop the rows of weight zero."""
     labels, weight = read_labels(y, table), read_weights(sample_weight, table)
     check_indexes(len(labels), y=y, sample_weight=sample_weight)
-    if weight.all():
-        return table, labels, weight
-    rows = np.flatnonzero(weight)
+    rows = slice(None) if weight.all() else np.flatnonzero(weight)
     return take_rows(table, rows), labels[rows], weight[rows]
 
 
@@ -61,10 +59,8 @@ class Features:
 
     def columns(self, table: Table) -> Iterator[Floats]:
         matrix = self.reader.transform(table)
-        if sparse.issparse(matrix):
-            matrix = matrix.tocsc()
-            return (matrix[:, [j]].toarray().ravel() for j in range(matrix.shape[1]))
-        return (np.ascontiguousarray(column) for column in matrix.T)
+        matrix = matrix.tocsc() if sparse.issparse(matrix) else matrix
+        return (np.ascontiguousarray(column_values(matrix, j)[0]) for j in range(matrix.shape[1]))
 
     def typed_columns(self, table: Table) -> Iterator[tuple[Floats, bool]]:
         """Yield each column, and whether it holds categories, as one without values does not."""

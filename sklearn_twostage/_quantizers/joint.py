@@ -99,6 +99,7 @@ class JointSearch:
             ranks = np.cumsum(feature.mass) - feature.mass / 2
             if feature.atoms.categorical:
                 ranks = rng.permutation(ranks)
+            # Even quantiles, each moved by under half a step, so that they keep their order.
             quantiles = (np.arange(1, n_levels) + rng.uniform(-0.4, 0.4, n_levels - 1)) / n_levels
             level = np.searchsorted(quantiles, ranks)
             level[-1] = level[-1 if feature.mass[-1] else -2]
@@ -133,7 +134,7 @@ class JointSearch:
         contexts = self._contexts(others)
         for j in rivals:
             level, new_risk = self._best_levels(j, levels.get(j), contexts, room, bin_risk)
-            if new_risk < risk - 10 * bin_risk.tolerance:
+            if new_risk < risk - 10 * bin_risk.tolerance:  # beyond the ties within a step
                 levels, risk = {**others, j: level}, new_risk
         return levels, risk
 

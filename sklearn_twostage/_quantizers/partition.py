@@ -14,11 +14,12 @@ from functools import cache, cached_property
 import numpy as np
 
 from .._typing import Floats, Ints
-from .atoms import thin_cuts
+from .atoms import DECIMALS, SLACK, thin_cuts
 from .risk import CellRisk, is_bounded, posterior
 
 #: Up to this many categories, all groupings can be compared, in 3 ** n steps for each bin.
 MAX_EXHAUSTIVE = 12
+#: Risks are computed in blocks that stay in the processor's cache.
 _BLOCK_ENTRIES = 2**16
 
 
@@ -38,13 +39,15 @@ class BinRisk:
         risks = self.risk.least(masses).sum(axis=0)
         if self.allows_all:
             return risks
-        large_enough = masses.sum(axis=(0, 1)) >= self.min_mass * (1 - 1e-9)
+        large_enough = masses.sum(axis=(0, 1)) >= self.min_mass * (1 - SLACK)
         return np.where(large_enough & np.isfinite(risks), risks, np.inf)
 
     @cached_property
     def tolerance(self) -> float:
         """Total risks that differ by less than this are tied."""
-        return 1e-12 * float(np.abs(self.risk.least(np.array([[0.5, 0.8], [0.5, 0.2]]))).max())
+        return 10.0**-DECIMALS * float(
+            np.abs(self.risk.least(np.array([[0.5, 0.8], [0.5, 0.2]]))).max()
+        )
 
     def first_least(self, risks: Floats) -> int:
         return int(np.argmax(risks <= risks.min() + self.tolerance))
@@ -100,7 +103,7 @@ def best_monotone_cuts(
     def rates_around(cut: int) -> tuple[Floats, Floats]:
         """Return the signed rates of the bins that end at ``cut``, and of those that start."""
         rates = sign * posterior(np.abs(cumulative[:, 0] - cumulative[:, 0, cut, None]))[1]
-        return rates[:cut], rates[cut + 1 :] + 1e-12
+        return rates[:cut], rates[cut + 1 :] + 10.0**-DECIMALS
 
     # least[j][b, i] is the least risk of the first j atoms in b + 1 bins, the last starting at i.
     table = np.full((n_bins, n_atoms * (n_atoms + 1) // 2), np.inf)
@@ -156,7 +159,7 @@ def best_groups(
     are cut along plausible orders, which may miss the optimum.
     """
     n_classes, n_contexts, n_atoms = masses.shape
-    rates = posterior(masses.sum(axis=1)).round(12)
+    rates = posterior(masses.sum(axis=1)).round(DECIMALS)
     is_scalar = (n_classes, n_contexts) == (2, 1)
     if n_atoms <= MAX_EXHAUSTIVE and not (is_scalar and bin_risk.allows_all):
         return _best_subsets(masses, n_bins, bin_risk)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data.checks import label_codes
 from .._data.header import Header, listing
-from .._data.tables import as_array, as_table, is_frame
+from .._data.tables import as_rows, as_table
 from .._state import VersionedEstimator, atomic_fit
 from .._typing import Floats, Ints, Matrix, Table
 from ..divergence._named import LossLike
@@ -134,7 +134,7 @@ class SurrogateDivergence(TransformerMixin, VersionedEstimator):
             raise TypeError(f"sparse_output must be True or False, got {self.sparse_output!r}.")
         self._header_ = Header.of(as_table(X, "X", allow_1d=self.quantizer is not None), "X")
         self._header_.publish(self)
-        rows, labels = read_rows(_as_rows(X), y, sample_weight)
+        rows, labels = read_rows(as_rows(X, "X"), y, sample_weight)
         risk = make_risk(self.loss, len(labels.classes))
         quantizer = default_quantizer() if self.quantizer is None else self.quantizer
         self.classes_ = labels.classes
@@ -167,7 +167,7 @@ class SurrogateDivergence(TransformerMixin, VersionedEstimator):
         check_is_fitted(self)
         table = as_table(X, "X", allow_1d=self.n_features_in_ == 1)
         self._header_.check(table, "X", type(self).__name__)
-        return _as_rows(X)
+        return as_rows(X, "X")
 
     def transform(self, X: Table) -> Matrix:
         """Return the probability of each cell given each row.
@@ -255,10 +255,3 @@ class SurrogateDivergence(TransformerMixin, VersionedEstimator):
             inner = get_tags(self.quantizer).input_tags
             tags.input_tags.allow_nan, tags.input_tags.sparse = inner.allow_nan, inner.sparse
         return tags
-
-
-def _as_rows(X: Table) -> Table:
-    """Return X for the quantizer: like `as_table`, but a vector, of texts say, stays a vector."""
-    if is_frame(X):
-        return X
-    return X.tocsr() if sparse.issparse(X) else as_array(X, "X")

@@ -9,11 +9,12 @@ from scipy import sparse
 
 from .._data.cells import as_category, is_missing
 from .._data.checks import check_choice
-from .._data.filling import blank, dense_column, fill
+from .._data.filling import blank, fill
 from .._data.header import listing
 from .._data.tables import (
     as_table,
     column_labels,
+    column_values,
     has_any_value,
     is_frame,
     take_columns,
@@ -291,7 +292,7 @@ def _differs(a: Table, b: Table, columns: Ints) -> Bools:
     a, b = take_columns(a, columns), take_columns(b, columns)
     if sparse.issparse(a):
         a, b = a.tocsc(), b.tocsc()
-    pairs = ((dense_column(a, j)[0], dense_column(b, j)[0]) for j in range(len(columns)))
+    pairs = ((column_values(a, j)[0], column_values(b, j)[0]) for j in range(len(columns)))
     return np.array([not _same(*pair) for pair in pairs])
 
 

@@ -1,12 +1,19 @@
 """Ask a fitted model for its decisions, whichever way it takes its input."""
 
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from .._data.selection import DEFAULT_OPTION
+from .._data.tables import as_frame
 from .._estimators.unwrap import unwrap
 from .._typing import Floats, Ints, Table
+
+#: Enough rows for a router that reads Z to change some route.
+_PROBED_ROWS = 256
+#: How far from zero the scores of a network in single precision may sum, relative to their size.
+_SINGLE_ROUNDING = 1e-4
 
 
 class JudgedModel:
@@ -51,7 +58,7 @@ class JudgedModel:
             agrees = found == [list(blocks[j]) for j in self._positions[1:]]
             agrees &= len(found) == self.n_options
         else:  # Earlier steps may move columns, so see whether Z reaches the router.
-            rows = table[:256]
+            rows = table[:_PROBED_ROWS]
             other_z = np.hstack([rows[:, : widths[0]], rows[::-1, widths[0] :]])
             agrees = np.array_equal(*(self.model.defer(self._prepare(t)) for t in (rows, other_z)))
         if not agrees:
@@ -82,7 +89,7 @@ class JudgedModel:
         if scores.shape[2] < n_classes:
             return None
         scores = np.nan_to_num(scores)  # An option that was never trained has weight 0.
-        if np.abs(scores.sum(axis=2)).max() > 1e-4 * max(1, np.abs(scores).max()):
+        if np.abs(scores.sum(axis=2)).max() > _SINGLE_ROUNDING * max(1, np.abs(scores).max()):
             raise ValueError("model.hinge_scores must sum to zero over the classes.")
         if hasattr(self.model, "route_proba"):
             weights = self.model.route_proba(self._X)
@@ -136,10 +143,5 @@ def _with_names(values: Floats, reader: Any) -> Table:
     names = getattr(reader, "feature_names_in_", None)
     if names is None or len(names) != values.shape[1]:
         return values
-    try:
-        import pandas
-    except ImportError:  # Then the names came from a polars frame.
-        import polars
-
-        return polars.DataFrame(values, schema=list(names), orient="row")
-    return pandas.DataFrame(values, columns=names)
+    # Without pandas, the names came from a polars frame.
+    return as_frame("pandas" if find_spec("pandas") else "polars", values, names)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from .._data.checks import check_number
 from .._data.costs import read_cost_matrix, read_costs
 from .._data.selection import DEFAULT_OPTION
 from .._typing import Bools, Cost, Floats, Ints, Seed, Table
-from ._bayes_model import BayesModel
 from ._integration import N_POINTS, Points
 from ._judged import JudgedModel
 from ._report import RiskReport
@@ -169,7 +169,7 @@ class Task(ABC):
         """
         X, costs = self._read(X, 0, "X"), self._error_costs(cost_matrix)
         totals = self._least_errors(X, costs) + self._prices(c, X)
-        rounding = 1e-14 * np.abs(costs).max()
+        rounding = 1e-14 * np.abs(costs).max()  # a few sums' worth, so that exact ties stay ties
         return (totals <= totals.min(axis=1, keepdims=True) + rounding).argmax(axis=1)
 
     def bayes_defer(self, X: Table, c: Cost, *, cost_matrix: Any = None) -> Bools:
@@ -191,7 +191,7 @@ class Task(ABC):
         """
         return self.bayes_route(X, c, cost_matrix=cost_matrix) > 0
 
-    def bayes_model(self, c: Cost, *, cost_matrix: Any = None) -> BayesModel:
+    def bayes_model(self, c: Cost, *, cost_matrix: Any = None) -> "BayesModel":
         """Return the Bayes classifiers and router as one model.
 
         Parameters
@@ -354,6 +354,33 @@ class Task(ABC):
         """Return what each option costs each row, shape (n, L + 1)."""
         prices = read_costs(c, X, self.options or [DEFAULT_OPTION])
         return np.column_stack([np.zeros(len(X)), prices])
+
+
+@dataclass(frozen=True, eq=False)
+class BayesModel:
+    """The Bayes router and the Bayes classifier of each stage."""
+
+    task: Task
+    c: Cost
+    cost_matrix: Floats
+
+    def route(self, X: Table) -> Ints:
+        """Return 0 for the first stage and 1..L for the task's options."""
+        return self.task.bayes_route(X, self.c, cost_matrix=self.cost_matrix)
+
+    def defer(self, X: Table) -> Bools:
+        """Say which rows buy Z."""
+        return self.route(X) > 0
+
+    def predict(self, X: Table, Z: Any) -> Ints:
+        """Answer each row from the stage that it is routed to."""
+        options = self.task.options
+        bought = [Z] if options is None else [{name: Z[name]} for name in options]
+        answers = [
+            self.task.bayes_predict(X, block, cost_matrix=self.cost_matrix)
+            for block in (None, *bought)
+        ]
+        return np.array(answers)[self.route(X), np.arange(len(answers[0]))]
 
 
 def _without_row_minima(costs: Floats) -> Floats:
