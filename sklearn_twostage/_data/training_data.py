@@ -1,6 +1,6 @@
 """Checked training rows, in the one form that every estimator learns from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,6 +58,12 @@ class TrainingData:
     @property
     def classes(self) -> np.ndarray:
         return self.task.classes
+
+    def node_inputs(self, groups: Sequence[int]) -> StageInputs:
+        """Return the raw columns of a stage that has seen these groups."""
+        names = [self.layout.options[group] for group in groups]
+        costly = [self.inputs[group + 1].blocks[1] for group in groups]
+        return self.layout.stage_inputs(names, self.cheap, costly)
 
     def take(self, rows: Ints) -> "TrainingData":
         """Return some rows as if the caller had passed just those, but keep all classes."""

@@ -1,13 +1,31 @@
 """All that a router learns from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from .._data.folds import Folds
 from .._learners.view import View
 from .._tasks.base import Task
-from .._typing import Floats
+from .._typing import Bools, Floats
+from .graph import Node
+
+#: The observed gain is unbiased but noisy. The expected one is smooth but trusts the later stage's
+#: output, which a fixed kernel gets wrong more often. These are the expected gain's shares.
+_TRUST_FLEXIBLE, _TRUST_FIXED = 0.75, 0.3
+#: Routers and tuning use at most this many rows that bought something, and as many that did not.
+#: They have few parameters, so more rows would only take longer.
+MAX_TUNING_ROWS = 50_000
+
+
+class Gains(NamedTuple):
+    """What going from one node to another did for each row. Rows of weight zero can't tell."""
+
+    weight: Floats
+    observed: Floats  # the fall in the loss
+    target: Floats  # the same, mixed with the fall that the later stage expects
+    learned: Floats  # the fall in the surprise
 
 
 @dataclass(frozen=True)
@@ -16,9 +34,9 @@ class HeldOut:
 
     Attributes
     ----------
-    views : list of View
-        For each node, of all rows. Rows of weight zero hold placeholders.
-    weight : ndarray of shape (n_rows, n_nodes)
+    views : dict of Node to View
+        Of all rows. Those of weight zero hold placeholders.
+    weights : dict of Node to ndarray of shape (n_rows,)
         How much a row counts at a node: zero if it lacks a group, or if no fold tested it.
     flexible : bool
         Whether the outputs come from flexible learners, and not from one fixed kernel.
@@ -26,15 +44,37 @@ class HeldOut:
 
     task: Task
     y: np.ndarray
-    views: list[View]
-    weight: Floats
+    views: dict[Node, View]
+    weights: dict[Node, Floats]
     folds: Folds
     flexible: bool = True
+    _gains: dict[tuple[Node, Node], Gains] = field(default_factory=dict)
 
-    def losses(self) -> Floats:
-        """Return the loss of each node's decision, with shape (n_rows, n_nodes)."""
-        decisions = (self.task.decide(view.output) for view in self.views)
-        return np.column_stack([self.task.loss(self.y, decision) for decision in decisions])
+    def loss(self, node: Node) -> Floats:
+        return self.task.loss(self.y, self.task.decide(self.views[node].output))
+
+    def gains(self, node: Node, later: Node) -> Gains:
+        if (node, later) not in self._gains:
+            task, before, after = self.task, self.views[node].output, self.views[later].output
+            now, then = task.decide(before), task.decide(after)
+            observed = task.loss(self.y, now) - task.loss(self.y, then)
+            expected = task.expected_loss(after, now) - task.expected_loss(after, then)
+            trust = _TRUST_FLEXIBLE if self.flexible else _TRUST_FIXED
+            self._gains[node, later] = Gains(
+                self.weights[later] * (self.weights[node] > 0),
+                observed,
+                trust * expected + (1 - trust) * observed,
+                task.surprise(self.y, before) - task.surprise(self.y, after),
+            )
+        return self._gains[node, later]
+
+
+def tuning_rows(bought: Bools, seed: int, size: int = MAX_TUNING_ROWS) -> Bools:
+    """Sample the rows that bought something, and apart from them those that did not."""
+    order = np.random.default_rng(seed).permutation(len(bought))
+    mask = np.zeros(len(order), dtype=bool)
+    mask[order[bought[order]][:size]] = mask[order[~bought[order]][:size]] = True
+    return mask
 
 
 def z_score(values: Floats, weight: Floats) -> float:

@@ -1,7 +1,8 @@
 """Base classes of the estimators that buy: those that learn, and those that wrap one."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from time import perf_counter
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._data.costs import read_costs
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData, read_training_data
 from .._engine.graph import Graph
+from .._engine.prices import Prices
 from .._state import VersionedEstimator, atomic_fit
 from .._tasks.base import Task
 from .._typing import Cost, Floats, Table
@@ -19,6 +21,18 @@ from .buyer import Buyer
 from .one_purchase import TwoStagePredictor
 
 Self = TypeVar("Self", bound="Learner")
+
+
+def progress_log(estimator: Any) -> Callable[[str], None]:
+    """Return a function that prints a message and the time so far, if ``verbose`` is set."""
+    started = perf_counter()
+
+    def log(message: str) -> None:
+        if estimator.verbose:
+            seconds = perf_counter() - started
+            print(f"[{type(estimator).__name__}] {seconds:6.1f} s  {message}", flush=True)
+
+    return log
 
 
 class Learner(Buyer, VersionedEstimator):
@@ -197,6 +211,9 @@ class TwoStageWrapper(TwoStagePredictor, VersionedEstimator):
     @property
     def _graph(self) -> Graph:
         return self._inner_._graph
+
+    def _prices(self, cheap: Table, cost: Cost, name: str = "c") -> Prices:
+        return self._inner_._prices(cheap, cost, name)
 
     def _visit(
         self, node: int, inputs: StageInputs, task: Task, prices: Floats

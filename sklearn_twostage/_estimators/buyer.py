@@ -18,6 +18,7 @@ from .._data.warn import warn_caller
 from .._engine.graph import Graph
 from .._engine.loop import Trace, Visit, walk
 from .._engine.policy import Policy
+from .._engine.prices import Prices
 from .._tasks.base import Task
 from .._typing import Bools, Cost, Floats, Ints, Table
 
@@ -147,16 +148,20 @@ class Buyer(ABC):
         layout, owner = self._fitted_layout(), type(self).__name__
         return Shelf(layout, *layout.sources(self._upstream(X), Z, owner), owner)
 
-    def _visitor(self, shelf: Shelf) -> Visit:
+    def _prices(self, cheap: Table, cost: Cost, name: str = "c") -> Prices:
+        return Prices(read_costs(cost, cheap, self.options_, name))
+
+    def _visitor(self, shelf: Shelf, prices: Prices | None = None) -> Visit:
         """Return the function through which the loop sees the shelf's rows."""
         graph, task = self._graph, self._task(shelf.cheap)
-        prices = task.in_units(read_costs(self._cost_, shelf.cheap, self.options_))
+        prices = prices or self._prices(shelf.cheap, self._cost_)
 
         def visit(node: int, rows: Ints) -> tuple[Floats, Floats]:
-            ahead = prices[:, list(graph.edges[node])]
+            seen, groups = graph.nodes[node], list(graph.edges[node])
+            ahead = task.in_units(prices.take(rows).ahead(seen, groups))
             parts = [
-                (part, *self._visit(node, inputs, task.take(rows[part]), ahead[rows[part]]))
-                for part, inputs in shelf.inputs(graph.nodes[node], rows)
+                (part, *self._visit(node, inputs, task.take(rows[part]), ahead[part]))
+                for part, inputs in shelf.inputs(seen, rows)
             ]
             order, output, advantage = map(np.concatenate, zip(*parts, strict=True))
             order = order.argsort()
@@ -241,16 +246,16 @@ class Buyer(ABC):
         cheap, task = shelf.cheap, self._task(shelf.cheap)
         truth, weight = self._truth(y, cheap), read_weights(sample_weight, cheap)
         check_indexes(len(truth), Z=Z, y=y, sample_weight=sample_weight)
-        prices = read_costs(self._price(), cheap, self.options_, "price")
+        prices = self._prices(cheap, self._price(), "price")
         trace = self._trace(shelf)
-        spend = (prices * trace.bought).sum(axis=1)
+        spend = prices.spend(trace.bought)
         return 1 - float(
             np.average(task.cost(truth, task.decide(trace.output)) + spend, weights=weight)
         )
 
     def _price(self) -> Cost:
-        settings = self._settings
-        return settings.c if settings.price is None else settings.price
+        # The routes follow the c of fit, so a later set_params must not change only the bill.
+        return self._cost_ if self._settings.price is None else self._settings.price
 
     def _searches_c_without_price(self) -> bool:
         return False

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import copy
-from time import perf_counter
 from typing import Any, cast
 
 import numpy as np
@@ -12,10 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from .._data.checks import check_choice, check_number
 from .._data.costs import check_costs
 from .._data.folds import make_folds
-from .._data.shelf import chunks
-from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
-from .._engine.gain import GainRouter
 from .._hinge.assembly import Recipe, assemble_problem, warn_if_collapsed
 from .._hinge.block import Solver
 from .._hinge.descent import SurrogateTrainer
@@ -26,7 +22,7 @@ from .._learners.kernel import Kernel
 from .._state import draw_seed
 from .._typing import Cost, Floats, Seed, Table
 from ..solvers._limits import SOLVERS, check_limits
-from .base import Learner
+from .base import Learner, progress_log
 from .one_purchase import TwoStagePredictor
 
 
@@ -245,15 +241,7 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     def _prepare(self, data: TrainingData) -> GainTrainer | SurrogateTrainer:
         """Do all the work that does not depend on the cost."""
         check_limits("subgradient", len(data.y), 1, len(data.classes))  # the loosest limits
-        started = perf_counter()
-
-        def log(message: str) -> None:
-            if self.verbose:
-                print(
-                    f"[{type(self).__name__}] {perf_counter() - started:6.1f} s  {message}",
-                    flush=True,
-                )
-
+        log = progress_log(self)
         seed = draw_seed(self.random_state)
         folds = make_folds(self.cv, data, seed)
         self.router_ = "gain" if self.router == "auto" else self.router
@@ -309,14 +297,7 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         gain : ndarray of shape (n_samples,), or (n_samples, n_options) with several options
             In the units of `c`. A row is deferred when its gain exceeds its cost.
         """
-        cheap = self._cheap(X)
-        task, router = self._task(cheap), cast(GainRouter, self._policy_.routers[0])
-        inputs, stage = StageInputs([cheap]), self._policy_.stages[0]
-        gains = [
-            router.gain(stage(inputs.take(part)), task.take(part)) for part in chunks(len(inputs))
-        ]
-        gain = task.unit * np.concatenate(gains)
-        return gain if len(self.options_) > 1 else gain.sum(axis=1)
+        return self._expected_gain(X)
 
     @available_if(_has_gain_router)
     def with_cost(self, c: Cost) -> "TwoStageClassifier":

@@ -1,13 +1,15 @@
 """What only the estimators that buy at most once a row can tell."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import expit
 
 from .._data.checks import check_choice, check_number
+from .._data.shelf import chunks
 from .._data.tables import StageInputs
+from .._engine.gain import GainRouter
 from .._engine.loop import choose_routes
 from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Ints, Table
@@ -78,6 +80,16 @@ class OnePurchase(Buyer):
             The soft router, in [0, 1]. It ranks rows, and is no calibrated probability.
         """
         return expit(self._screen(self._cheap(X))[1].max(axis=1, initial=-np.inf))
+
+    def _expected_gain(self, X: Table) -> Floats:
+        """Return the gain router's prediction for each option, in the user's money."""
+        cheap = self._cheap(X)
+        task, inputs = self._task(cheap), StageInputs([cheap])
+        gain = np.zeros((len(inputs), len(self.options_)))
+        for part in chunks(len(inputs)) if self.options_ else ():
+            view = self._policy_.stages[0](inputs.take(part))
+            gain[part] = cast(GainRouter, self._policy_.routers[0]).gain(view, task.take(part))
+        return task.unit * (gain if len(self.options_) > 1 else gain.sum(axis=1))
 
 
 class TwoStagePredictor(Classifying, OnePurchase):

@@ -79,6 +79,8 @@ def cheap_columns(model: Any, X: Table) -> Table:
 
 def own_price(model: Any) -> Cost:
     """Return what the model's ``score`` charges for a deferral."""
+    if hasattr(model, "_price"):
+        return model._price()
     while not hasattr(model, "price"):
         model = unwrap(model.estimator_).model
     return model.c if model.price is None else model.price

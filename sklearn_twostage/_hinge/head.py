@@ -109,8 +109,11 @@ class HingeStage:
 
 
 def hinge_policy(
-    feature_maps: list[FeatureMap | None], heads: list[Head], initial_head: Head, router: Router
+    feature_maps: list[FeatureMap | None],
+    heads: list[Head],
+    initial_head: Head,
+    router: Router | None,
 ) -> Policy:
     stages = [HingeStage(*pair) for pair in zip(feature_maps, heads, strict=True)]
     stages[0] = HingeStage(feature_maps[0], heads[0], initial_head)
-    return Policy(Graph.star(len(stages) - 1), stages, {0: router})
+    return Policy(Graph.star(len(stages) - 1), stages, {0: router} if router else {})

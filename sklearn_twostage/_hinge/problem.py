@@ -7,14 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from .._data.folds import Folds, restrict_folds
+from .._engine.held_out import tuning_rows
 from .._engine.policy import Policy
 from .._learners.features import FeatureMap
 from .._typing import Bools, Floats, Ints, Matrix
 from .block import HingeBlock
-
-#: Penalties, links and the gain are learned from at most this many rows that bought something,
-#: and as many that did not. The hinge heads are always solved on all rows.
-MAX_TUNING_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -37,10 +34,7 @@ class Problem:
 
     def sample(self) -> tuple[Ints, "Problem"]:
         """Return the rows that tuning uses, and the problem on them."""
-        order = np.random.default_rng(self.seed).permutation(len(self.known))
-        bought = self.known[order, 1:].any(axis=1)
-        mask = np.zeros(len(order), dtype=bool)
-        mask[order[bought][:MAX_TUNING_ROWS]] = mask[order[~bought][:MAX_TUNING_ROWS]] = True
+        mask = tuning_rows(np.asarray(self.known[:, 1:].any(axis=1)), self.seed)
         rows = np.flatnonzero(mask)
         if mask.all():
             return rows, self

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._engine.gain import GainRouter, gain_advantage
+from .._engine.graph import Graph
 from .._engine.held_out import HeldOut, z_score
-from .._engine.policy import fit_router
+from .._engine.policy import fit_routers
+from .._engine.prices import Prices
 from .._learners.features import ScoreFeatures, map_rows
 from .._learners.view import View
 from .._typing import Floats
@@ -26,7 +28,7 @@ class _Round:
 
     fits: list[CrossFit]
     errors: Floats  # each stage's held-out error cost on each row
-    router: GainRouter
+    router: GainRouter | None
     gains: Floats
     trained_for: GainRouter | None  # whose routes weighted the stages
 
@@ -61,18 +63,24 @@ class GainTrainer:
         policy = hinge_policy(self.problem.feature_maps, heads, self.initial_head, kept.router)
         return Outcome(policy, history, n_iter)
 
-    def _held_out(self, fits: list[CrossFit]) -> HeldOut:
-        first, flexible = (
-            self.sample.blocks[0],
-            isinstance(self.sample.feature_maps[0], ScoreFeatures),
-        )
-        views = [View(fit.logits, self.columns, None, self.initial_output) for fit in fits]
-        return HeldOut(first.task, first.y, views, self.weights, self.sample.folds, flexible)
+    def _errors(self, fits: list[CrossFit]) -> Floats:
+        pairs = zip(self.sample.blocks, fits, strict=True)
+        return np.column_stack([block.errors(fit) for block, fit in pairs])
 
     def _with_router(self, fits: list[CrossFit], trained_for: GainRouter | None) -> _Round:
-        table = self._held_out(fits)
-        router, gains = fit_router(table, 0, list(range(1, len(fits))), self.problem.seed)
-        return _Round(fits, table.losses(), router, gains, trained_for)
+        first, graph = self.sample.blocks[0], Graph.star(len(fits) - 1)
+        views = [View(fit.logits, self.columns, None, self.initial_output) for fit in fits]
+        table = HeldOut(
+            first.task,
+            first.y,
+            dict(zip(graph.nodes, views, strict=True)),
+            dict(zip(graph.nodes, self.weights.T, strict=True)),
+            self.sample.folds,
+            flexible=isinstance(self.sample.feature_maps[0], ScoreFeatures),
+        )
+        free = Prices(np.zeros((len(first.y), graph.n_groups)))  # a star's gains ignore prices
+        routers, outlook = fit_routers(graph, table, free, self.problem.seed)
+        return _Round(fits, self._errors(fits), routers.get(0), outlook.gains, trained_for)
 
     def _alternate(self, costs: Floats) -> tuple[_Round, list[float]]:
         """Return the round to keep, and the held-out risks up to it."""
@@ -96,7 +104,7 @@ class GainTrainer:
             ]
             # Stages that are no better under the old routes don't earn a new router.
             before = losses(current.errors, current.gains)
-            after = losses(self._held_out(fits).losses(), current.gains)
+            after = losses(self._errors(fits), current.gains)
             if z_score(before - after, self.weight) < _EVIDENCE:
                 break
             proposed = self._with_router(fits, current.router)

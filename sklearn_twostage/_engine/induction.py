@@ -1,0 +1,57 @@
+"""Backward induction: a purchase is worth its own gain, and what the purchases after it save."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._typing import Floats, Ints
+from .graph import Graph, Node
+from .held_out import Gains, HeldOut
+from .prices import Prices
+
+#: From a node and the gains along each of its edges to held-out predictions of them, for all rows.
+Predict: TypeAlias = Callable[[Node, list[Gains]], Floats]
+
+
+class Outlook(NamedTuple):
+    """What going on from a node saves each row, net of what it spends."""
+
+    observed: Floats
+    target: Floats
+    child: Ints  # where the row goes next, or -1
+    gains: Floats  # predicted for each edge, before its own price
+
+
+def induct(graph: Graph, table: HeldOut, prices: Prices, predict: Predict) -> list[Outlook]:
+    """Return the outlook from each node, working from the leaves back.
+
+    An edge is credited with what rows went on to save, not with what the next router predicted,
+    so that one router's optimism does not feed the next (Longstaff and Schwartz, 2001).
+    """
+    nothing, rows = np.zeros(len(table.y)), np.arange(len(table.y))
+    leaf = Outlook(nothing, nothing, np.full(len(rows), -1), np.empty((len(rows), 0)))
+    outlooks = [leaf] * len(graph.nodes)
+    for k, node in reversed(list(enumerate(graph.nodes))):
+        if not graph.edges[k]:
+            continue
+        children = np.array(list(graph.edges[k].values()))
+        edges = [_with_outlook(table.gains(node, graph.nodes[j]), outlooks[j]) for j in children]
+        gains = predict(node, edges)
+        ahead = table.task.in_units(prices.ahead(node, list(graph.edges[k])))
+        best = (gains - ahead).argmax(axis=1)
+        gain, price = gains[rows, best], ahead[rows, best]
+        goes = (gain > price) & (table.weights[node] > 0)
+        weight, observed, target = np.array(edges)[best, :3, rows].T
+        # A row that lacks the group keeps the prediction, and the rows that have it correct the
+        # prediction for both.
+        share = weight / np.where(goes, table.weights[node], 1)
+        saved = (np.where(goes, gain - price + share * (x - gain), 0) for x in (observed, target))
+        outlooks[k] = Outlook(next(saved), next(saved), np.where(goes, children[best], -1), gains)
+    return outlooks
+
+
+def _with_outlook(gains: Gains, later: Outlook) -> Gains:
+    return gains._replace(
+        observed=gains.observed + later.observed, target=gains.target + later.target
+    )

@@ -1,0 +1,117 @@
+"""From training rows to plain stages and their held-out table, for any task and any graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._data.folds import Folds, restrict_folds
+from .._data.tables import StageInputs
+from .._data.training_data import TrainingData
+from .._engine.graph import Graph, Node
+from .._engine.held_out import HeldOut, tuning_rows
+from .._engine.policy import Policy, fit_routers
+from .._engine.prices import Prices
+from .._learners.crossfit import Targets, run_jobs
+from .._learners.encoder import Encoder
+from .._learners.features import map_rows
+from .._learners.stage import Planner, Stage, side_by_side
+from .._learners.view import View
+from .._typing import Bools, Floats, Matrix
+
+
+def spread(values: Matrix, rows: Bools) -> Matrix:
+    """Give a matrix a row of zeros wherever ``rows`` is false."""
+    if rows.all():
+        return values
+    return sparse.identity(len(rows), format="csc")[:, rows].tocsr() @ values
+
+
+@dataclass
+class Training:
+    """The work of one fit that does not depend on the prices.
+
+    ``templates`` holds the user's estimator for the first stage and for the later ones, or None.
+    """
+
+    data: TrainingData
+    folds: Folds
+    plan: Planner
+    templates: tuple[Any, Any]
+    seed: int
+    n_jobs: int | None
+    log: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self.stages: dict[Node, Stage] = {}
+        self.sample = tuning_rows(np.asarray(self.data.bought[:, 1:].any(axis=1)), self.seed)
+        self.table = self.empty_table(self.sample)
+
+    def empty_table(self, rows: Bools) -> HeldOut:
+        data = self.data
+        return HeldOut(data.task.take(rows), data.y[rows], {}, {}, restrict_folds(self.folds, rows))
+
+    @cached_property
+    def blocks(self) -> list[tuple[Encoder | None, Matrix]]:
+        """The encoder and the encoded rows of the cheap columns, and then of each group."""
+        return [self._encode(block) for block in range(len(self.data.inputs))]
+
+    def _encode(self, block: int) -> tuple[Encoder | None, Matrix]:
+        both, has = self.data.inputs[block], self.data.bought[:, block]
+        if not has.any() or not both.blocks[-1].shape[1]:
+            return None, np.empty((len(has), 0))
+        inputs = StageInputs(both.blocks[-1:], origins=(both.origins or [])[-1:]).where(has)
+        # Cells that only the user's estimator has to understand must not stop the router.
+        lenient = self.templates[1] is not None and (block > 0 or self.templates[0] is not None)
+        encoder = Encoder(lenient=lenient).fit(inputs, self.data.weight[has])
+        encoded = map_rows(lambda rows: encoder.transform(inputs.take(rows)), len(inputs))
+        return encoder, spread(encoded, has)
+
+    def columns(self, node: Node, rows: Bools) -> Matrix:
+        blocks = [self.blocks[block] for block in (0, *(group + 1 for group in node))]
+        parts = [columns if rows.all() else columns[rows] for encoder, columns in blocks if encoder]
+        return side_by_side(parts, int(rows.sum()))
+
+    def weight(self, node: Node) -> Floats:
+        """Return how much each row counts at a node: zero if it lacks one of the groups."""
+        return self.data.weight * self.data.bought[:, [group + 1 for group in node]].all(axis=1)
+
+    def fit_stages(self, nodes: Sequence[Node]) -> None:
+        """Cross-fit a stage for each node that any row has, and enter it in the table."""
+        plans = {}
+        for node in nodes:
+            weight = self.weight(node)
+            if (has := weight > 0).any() and node not in self.stages:
+                template, inputs = self.templates[bool(node)], self.data.node_inputs(node)
+                raw = template is not None and any(block.shape[1] for block in inputs.blocks)
+                table = inputs.where(has).joined() if raw else self.columns(node, has)
+                targets = Targets.of(self.data, has, self.folds)
+                plan = self.plan(template if raw else None, table, targets, self.seed)
+                plans[node] = plan, raw, weight
+        jobs = [job for plan, *_ in plans.values() for own in plan.jobs for job in own]
+        pieces = iter(run_jobs(jobs, self.n_jobs, self.log))
+        for node, (plan, raw, weight) in plans.items():
+            predictor, output, tested = plan.finish(
+                [[next(pieces) for _ in own] for own in plan.jobs]
+            )
+            encoders = [self.blocks[block][0] for block in (0, *(group + 1 for group in node))]
+            self.stages[node] = Stage(encoders, predictor, raw)
+            output = spread(output, weight > 0)[self.sample]
+            weight[weight > 0] *= tested
+            self.table.views[node] = View(output, self.columns(node, self.sample))
+            self.table.weights[node] = weight[self.sample]
+
+    def policy(self, graph: Graph, prices: Prices) -> Policy:
+        """Fit the stages that the graph still needs, and its routers."""
+        self.fit_stages(graph.nodes)
+        for node in set(graph.nodes) - set(self.stages):  # no row has it, so no row will go there
+            self.table.views[node] = self.table.views[()]
+            self.table.weights[node] = np.zeros(len(self.table.y))
+        routers, _ = fit_routers(graph, self.table, prices.take(self.sample), self.seed)
+        self.log("fitted the routers")
+        return Policy(
+            graph, [self.stages.get(node, self.stages[()]) for node in graph.nodes], routers
+        )
