@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import signature
 from typing import Any, TypeVar, cast
 
 from sklearn.base import BaseEstimator
@@ -43,6 +44,9 @@ class VersionedEstimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         _check_format(type(self), state.pop("_format_version"))
+        # A parameter that a later release added takes its default, which is the old behaviour.
+        for name, parameter in signature(type(self)).parameters.items():
+            state.setdefault(name, parameter.default)
         super().__setstate__(state)
 
 

@@ -55,7 +55,7 @@ class Header:
         if labels != self.labels:
             if labels is not None and self.labels is not None:
                 raise ValueError(self._mismatch(labels, name))
-            if warn and table.shape[1] == self.width:
+            if warn and table.shape[1] == self.width > 0:
                 self._warn_unchecked(Header(self.width, labels), name, owner)
         if table.shape[1] != self.width:
             raise ValueError(

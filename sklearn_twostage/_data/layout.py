@@ -1,21 +1,22 @@
 """Which columns are cheap and which costly, in fit and afterwards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .._typing import Ints, Table
+from .._typing import Bools, Ints, Table
 from .checks import check_aligned
 from .header import Header, listing
-from .selection import DEFAULT_OPTION, select_options
+from .selection import DEFAULT_OPTION
 from .tables import (
     Origin,
     StageInputs,
     as_table,
     column_labels,
     column_values,
+    has_any_value,
     is_frame,
     is_pandas,
     take_columns,
@@ -50,6 +51,7 @@ class Layout:
     costly: dict[str, Header]
     positions: dict[str, Ints] | None = None
     cheap_positions: Ints | None = None
+    empty_is_result: bool = False
 
     @property
     def options(self) -> list[str]:
@@ -58,6 +60,16 @@ class Layout:
     @staticmethod
     def name_of(option: str) -> str:
         return "Z" if option == DEFAULT_OPTION else f"Z[{option!r}]"
+
+    def columns(self, option: str) -> Ints:
+        assert self.positions is not None
+        return self.positions[option]
+
+    def has_result(self, cells: Table) -> Bools:
+        """Tell for each row of an option's cells whether a stage can answer from them."""
+        if self.empty_is_result or not cells.shape[1]:
+            return np.ones(cells.shape[0], dtype=bool)
+        return has_any_value(cells)
 
     def stage_inputs(
         self, options: Sequence[str], cheap: Table, costly: Sequence[Table]
@@ -85,10 +97,15 @@ class Layout:
             inputs.append(replace(own, origins=[first, second]))
         return inputs
 
+    def as_table(self, X: Any) -> Table:
+        """Read X, which may have no columns if none is cheap."""
+        table = as_table(X, "X", allow_empty=True)
+        return table if table.shape[0] and not self.cheap.width else as_table(table, "X")
+
     def cheap_columns(self, X: Any, owner: str) -> Table:
         """Check a table, whole or cheap, and return its cheap columns."""
-        table = as_table(X, "X")
-        if self._is_cheap_part(table, by_width=True):
+        table = self.as_table(X)
+        if self.is_cheap_part(table, by_width=True):
             self.cheap.check(table, "X", owner)
             return table
         self.table.check(table, "X", owner)
@@ -96,8 +113,8 @@ class Layout:
 
     def sources(self, X: Any, Z: Any, owner: str) -> tuple[Table, dict[str, Any]]:
         """Return the cheap columns, and for each option its table, its callable or None."""
-        table = as_table(X, "X")
-        if self._is_cheap_part(table, by_width=Z is not None or is_frame(table)):
+        table = self.as_table(X)
+        if self.is_cheap_part(table, by_width=Z is not None or is_frame(table)):
             self.cheap.check(table, "X", owner)
             return table, self._by_option(Z)
         self.table.check(table, "X", owner)
@@ -108,7 +125,7 @@ class Layout:
         costly = {option: take_columns(table, where) for option, where in self.positions.items()}
         return take_columns(table, self.cheap_positions), costly
 
-    def _is_cheap_part(self, table: Table, *, by_width: bool) -> bool:
+    def is_cheap_part(self, table: Table, *, by_width: bool) -> bool:
         if self.positions is None:
             return True
         labels = column_labels(table)
@@ -183,7 +200,9 @@ def _deferred_part(table: Table, source: Any, cheap: Table, rows: Ints, name: st
     return table
 
 
-def split_columns(X: Any, Z: Any, costly_features: Any) -> tuple[Layout, Table, list[Table]]:
+def split_columns(
+    X: Any, Z: Any, costly_features: Any, select: Callable[..., dict[str, Ints]]
+) -> tuple[Layout, Table, list[Table]]:
     """Return the layout of training data, its cheap columns, and each option's costly ones."""
     table = as_table(X, "X")
     header = Header.of(table, "X")
@@ -198,7 +217,7 @@ def split_columns(X: Any, Z: Any, costly_features: Any) -> tuple[Layout, Table, 
             "costly_features says that X holds the costly columns, and Z was passed too. "
             "Use one or the other."
         )
-    positions = select_options(costly_features, table)
+    positions = select(costly_features, table)
     cheap_positions = np.setdiff1d(
         np.arange(header.width), np.concatenate(list(positions.values()))
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._typing import Bools, Ints, Table
 from .layout import Layout
-from .tables import StageInputs, has_any_value, take_rows
+from .tables import StageInputs, take_rows
 
 #: Rows predicted at once, which bounds the memory of kernel features.
 CHUNK_ROWS = 4096
@@ -36,10 +36,13 @@ class Shelf:
         cells = self.layout.buy(name, self.sources[name], self.cheap, rows, self.owner)
         if cells is None:
             return np.zeros(len(rows), dtype=bool)
+        self.put(group, rows, cells)
+        return self.layout.has_result(cells)
+
+    def put(self, group: int, rows: Ints, cells: Table) -> None:
         places = self._places.setdefault(group, np.zeros((2, self.n_rows), dtype=np.intp))
         places[0, rows], places[1, rows] = len(self._deliveries), np.arange(len(rows))
         self._deliveries.append(cells)
-        return has_any_value(cells)
 
     def inputs(self, groups: Sequence[int], rows: Ints) -> Iterator[tuple[Ints, StageInputs]]:
         """Yield positions in ``rows`` and their columns, for a bounded number of rows at a time."""

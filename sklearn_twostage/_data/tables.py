@@ -124,11 +124,18 @@ def take_rows(table: Table, rows: Ints | slice) -> Table:
 
 def take_columns(table: Table, positions: Ints) -> Table:
     """Select columns by position. Neighbouring columns of an array come as a view."""
+    if not len(positions) and not is_pandas(table):  # polars would forget how many rows it has
+        return np.empty((table.shape[0], 0))
     if is_frame(table):
         return _by_position(table)[:, positions.tolist()]
     if (np.diff(positions) == 1).all():
         return table[:, positions[0] : positions[-1] + 1]
     return table[:, positions]
+
+
+def copy_of(table: Table) -> Table:
+    """Return a table that no later change to this one can reach."""
+    return table.clone() if is_polars(table) else table.copy()
 
 
 def column_values(table: Table, position: int) -> tuple[np.ndarray, bool]:
@@ -178,8 +185,12 @@ def has_any_value(table: Table) -> Bools:
     return found
 
 
-def _join(X: Table, Z: Table) -> Table:
+def join(X: Table, Z: Table) -> Table:
     """Put Z beside X, row by row, in the richer of their two containers."""
+    if not X.shape[1] and not is_pandas(X):
+        return Z
+    if not Z.shape[1]:
+        return X
     if is_frame(X) or is_frame(Z):
         left, right = as_frame(library_of(X, Z), X, "x"), as_frame(library_of(X, Z), Z, "z")
         if is_pandas(left):
@@ -275,7 +286,7 @@ class StageInputs:
             return self.blocks[0]
         table, *costly = self.blocks
         for dress, Z in zip(self.as_in_fit, costly, strict=True):
-            table = _join(table, dress(Z))
+            table = join(table, dress(Z))
         if self.order is None:
             return _with_usable_labels(table, self.blocks[0].shape[1])
         return take_columns(table, self.order)

@@ -9,10 +9,10 @@ import numpy as np
 from .._tasks.base import Task
 from .._typing import Bools, Cost, Floats, Ints, Table
 from .cells import is_null
-from .checks import check_aligned, check_indexes, read_weights
+from .checks import check_aligned, check_choice, check_indexes, read_weights
 from .costs import read_costs, warn_if_never_pays
 from .layout import Layout, split_columns
-from .tables import StageInputs, as_array, has_any_value, take_rows
+from .tables import StageInputs, as_array, take_rows
 from .warn import warn_caller
 
 
@@ -90,6 +90,8 @@ def read_training_data(
     *,
     c: Cost,
     costly_features: Any,
+    select: Callable[[Any, Table], dict[str, Ints]],
+    empty_means: str,
     read_y: Callable[[Any, Table], np.ndarray],
     make_task: Callable[[np.ndarray, Table, Floats], tuple[Task, np.ndarray]],
     sample_weight: Any,
@@ -99,7 +101,9 @@ def read_training_data(
 
     ``make_task`` gets the y, cheap columns and weights of the other rows, and also codes y.
     """
-    layout, cheap, costly = split_columns(X, Z, costly_features)
+    layout, cheap, costly = split_columns(X, Z, costly_features, select)
+    check_choice(empty_means, "empty_means", ("not_bought", "result"))
+    layout = replace(layout, empty_is_result=empty_means == "result")
     labels, weight = read_y(y, cheap), read_weights(sample_weight, cheap)
     check_indexes(len(labels), X=cheap, Z=Z, y=y, sample_weight=sample_weight, groups=groups)
     if groups is not None:
@@ -111,7 +115,7 @@ def read_training_data(
         labels, weight = labels[rows], weight[rows]
         groups = None if groups is None else groups[rows]
     task, codes = make_task(labels, cheap, weight)
-    bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(has_any_value, costly)])
+    bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(layout.has_result, costly)])
     data = TrainingData(
         layout=layout,
         inputs=layout.training_inputs(cheap, costly),

@@ -10,13 +10,14 @@ import numpy as np
 from .._data.call_forms import accepts_x_z_y
 from .._data.checks import check_choice
 from .._data.costs import read_costs
+from .._data.selection import select_options
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData, read_training_data
 from .._engine.graph import Graph
 from .._engine.prices import Prices
 from .._state import VersionedEstimator, atomic_fit
 from .._tasks.base import Task
-from .._typing import Cost, Floats, Table
+from .._typing import Cost, Floats, Ints, Table
 from .buyer import Buyer
 from .one_purchase import TwoStagePredictor
 
@@ -46,6 +47,7 @@ class Learner(Buyer, VersionedEstimator):
     price: Cost | None
     costly_features: Any
     on_missing: str
+    empty_means: str = "not_bought"
 
     @abstractmethod
     def _make_task(self, y: np.ndarray, cheap: Table, weight: Floats) -> tuple[Task, np.ndarray]:
@@ -125,6 +127,8 @@ class Learner(Buyer, VersionedEstimator):
             Z,
             c=self.c,
             costly_features=self.costly_features,
+            select=self._select,
+            empty_means=self.empty_means,
             read_y=self._read_y,
             make_task=self._make_task,
             sample_weight=sample_weight,
@@ -133,6 +137,9 @@ class Learner(Buyer, VersionedEstimator):
         if self.price is not None:
             read_costs(self.price, data.cheap, data.layout.options, "price")
         return data
+
+    def _select(self, costly_features: Any, table: Table) -> dict[Any, Ints]:
+        return select_options(costly_features, table)
 
     def _describe(self, data: TrainingData) -> None:
         """Store what the prediction path needs to know of the training data."""

@@ -1,6 +1,7 @@
 """What every estimator that buys can do. All of it reads the trace of the engine's one loop."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from inspect import currentframe
 from typing import Any, ClassVar, overload
 
@@ -12,6 +13,7 @@ from .._data.checks import check_choice, check_indexes, read_weights
 from .._data.costs import read_costs
 from .._data.header import listing
 from .._data.layout import Layout
+from .._data.selection import DEFAULT_OPTION
 from .._data.shelf import Shelf
 from .._data.tables import StageInputs
 from .._data.warn import warn_caller
@@ -21,6 +23,8 @@ from .._engine.policy import Policy
 from .._engine.prices import Prices
 from .._tasks.base import Task
 from .._typing import Bools, Cost, Floats, Ints, Table
+from .acquisition import Acquisition, Errand
+from .unwrap import Unwrapped, unwrap
 
 
 class MissingCostlyFeaturesError(ValueError):
@@ -137,6 +141,12 @@ class Buyer(ABC):
             )
         return self._layout_
 
+    @property
+    def groups_(self) -> list[Any]:
+        """The names of the costly groups. A single Z that has no name is the group "Z"."""
+        names = self._fitted_layout().options
+        return ["Z"] if names == [DEFAULT_OPTION] else names
+
     def _upstream(self, X: Table) -> Table:
         """Return the table that the layout reads, for the one that the user passes."""
         return X
@@ -182,6 +192,14 @@ class Buyer(ABC):
         self._check_complete(trace.lacking >= 0)
         return trace
 
+    def _decide(self, cheap: Table, trace: Trace) -> np.ndarray:
+        return self._task(cheap).decide(trace.output)
+
+    def _unwrapped(self) -> Unwrapped:
+        """Return the steps that a raw table passes, and the model that follows them."""
+        self._fitted_layout()
+        return unwrap(self)
+
     def _check_complete(self, lacking: Bools) -> None:
         if lacking.any() and self._settings.on_missing == "raise":
             raise MissingCostlyFeaturesError(np.flatnonzero(lacking))
@@ -204,7 +222,79 @@ class Buyer(ABC):
             The answer of least expected cost: without a cost matrix, the likeliest class.
         """
         shelf = self._shelf(X, Z)
-        return self._answers(self._task(shelf.cheap).decide(self._trace(shelf).output))
+        return self._answers(self._decide(shelf.cheap, self._trace(shelf)))
+
+    def purchases(self, X: Table, Z: Any = None) -> Bools:
+        """Tell which groups the policy buys for each row.
+
+        Parameters
+        ----------
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            As in :meth:`predict`. A result is needed only if a further purchase may depend on it.
+        Z : {frame, array-like, sparse matrix}, callable or dict, default=None
+            As in :meth:`predict`.
+
+        Returns
+        -------
+        bought : ndarray of bool of shape (n_samples, n_groups)
+            In the order of ``groups_``.
+        """
+        shelf, edges = self._shelf(X, Z), self._graph.edges
+        trace = walk(self._graph, shelf.n_rows, self._visitor(shelf), shelf.buy)
+        stops = zip(trace.node.tolist(), trace.lacking.tolist(), strict=True)
+        self._check_complete(np.array([g >= 0 and bool(edges[edges[k][g]]) for k, g in stops]))
+        return trace.bought
+
+    def next_purchase(self, X: Table, *, bought: Any = None) -> np.ndarray:
+        """Tell what to buy next for each row, for results that take a while to arrive.
+
+        Enter each result in the table and ask again. Once no row wants more, call :meth:`predict`.
+
+        Parameters
+        ----------
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            The cheap columns alone, or with the costly cells that have arrived so far.
+        bought : array-like of bool of shape (n_samples, n_groups), default=None
+            The groups that are paid for. Mark those that came back empty, or they are asked for
+            again. A frame names its columns after the groups.
+
+        Returns
+        -------
+        groups : ndarray of object of shape (n_samples,)
+            The name of a group, or None where the row should stop.
+        """
+        return Errand(self._unwrapped(), X, bought).next_purchase()
+
+    def acquire(
+        self, X: Table, buy: Callable[[Any, Ints], Table], *, bought: Any = None
+    ) -> Acquisition:
+        """Buy what each row needs, step by step, and predict.
+
+        No cell is asked for twice, nor one that X holds. A result that comes back empty is still
+        charged. Unless ``empty_means="result"``, its row is then answered from what it had before.
+
+        Parameters
+        ----------
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            The cheap columns alone, or with some costly cells filled in. It is left unchanged.
+        buy : callable
+            ``buy(group, rows)`` returns that group's columns for the rows at those positions of
+            X, in the same order. At each step it is called once for each group that is wanted.
+        bought : array-like of bool of shape (n_samples, n_groups), default=None
+            The groups that are paid for already, even if they came back empty.
+
+        Returns
+        -------
+        acquisition : Acquisition
+            The predictions, the spend, and the table with all that was bought.
+
+        Raises
+        ------
+        AcquisitionError
+            If `buy` raises or returns something unusable. It holds what was bought until then,
+            and so does a ``KeyboardInterrupt``, as its attribute ``acquisition``.
+        """
+        return Errand(self._unwrapped(), X, bought).acquire(buy)
 
     @overload
     def score(self, X: Table, Z: Any, y: Any, /, *, sample_weight: Any = None) -> float: ...
@@ -250,7 +340,7 @@ class Buyer(ABC):
         trace = self._trace(shelf)
         spend = prices.spend(trace.bought)
         return 1 - float(
-            np.average(task.cost(truth, task.decide(trace.output)) + spend, weights=weight)
+            np.average(task.cost(truth, self._decide(cheap, trace)) + spend, weights=weight)
         )
 
     def _price(self) -> Cost:

@@ -93,6 +93,9 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None
         Cost of each ``[true, predicted]`` pair, in the order of `classes_` or labelled with
         the classes. None charges 1 for every error.
+    empty_means : {"not_bought", "result"}, default="not_bought"
+        What it means when all of Z's cells are missing in a row: that Z was not bought, or that
+        it came back empty, which the second stage then learns from.
     on_missing : {"raise", "first_stage"}, default="raise"
         What to do with a deferred row whose costly cells are all missing: raise
         :class:`MissingCostlyFeaturesError`, or answer from X.
@@ -181,6 +184,7 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         first_stage: Any = None,
         second_stage: Any = None,
         cost_matrix: Any = None,
+        empty_means: str = "not_bought",
         on_missing: str = "raise",
         cv: Any = 3,
         n_jobs: int | None = None,
@@ -204,6 +208,7 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         self.first_stage = first_stage
         self.second_stage = second_stage
         self.cost_matrix = cost_matrix
+        self.empty_means = empty_means
         self.on_missing = on_missing
         self.cv = cv
         self.n_jobs = n_jobs

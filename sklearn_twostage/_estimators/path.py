@@ -20,6 +20,7 @@ from .._state import atomic_fit, draw_seed
 from .._typing import Cost, Floats, Ints, Seed, Table
 from .base import TwoStageWrapper
 from .classifier import TwoStageClassifier, _has_gain_router
+from .sequence import Sequential
 
 #: With the gain router, joint rounds are tried at this many costs of a path.
 _N_ANCHORS = 3
@@ -35,11 +36,25 @@ def _as_list(cs: Any) -> list[Cost]:
     return costs
 
 
-def _fit_path(
-    template: TwoStageClassifier, data: TrainingData, cs: list[Cost]
-) -> list[TwoStageClassifier]:
-    costs = [data.at_cost(c).costs for c in cs]
+def _fit_path(template: Any, data: TrainingData, cs: list[Cost]) -> list[Any]:
     shared = clone(template)
+    if isinstance(shared, Sequential):
+        shared._describe(data)
+        fitted: Iterable[Any] = shared._policies(data, cs)
+    else:
+        fitted = _hinge_path(shared, data, cs)
+    models = []
+    for c, outcome in zip(cs, fitted, strict=True):
+        model = copy(shared)
+        model.c = c
+        model._describe(data)
+        model._keep(outcome)
+        models.append(model)
+    return models
+
+
+def _hinge_path(shared: TwoStageClassifier, data: TrainingData, cs: list[Cost]) -> list[Any]:
+    costs = [data.at_cost(c).costs for c in cs]
     trainer = shared._prepare(data)
     levels = np.array([cost.sum() for cost in costs])
     trained_at = np.arange(len(cs))
@@ -47,19 +62,12 @@ def _fit_path(
         for run in np.array_split(np.argsort(levels), _N_ANCHORS):
             trained_at[run] = run[len(run) // 2]
     outcomes = {i: trainer.train(costs[i]) for i in np.unique(trained_at)}
-    models = []
-    for c, anchor in zip(cs, trained_at, strict=True):
-        model = copy(shared)
-        model.c = c
-        model._describe(data)
-        model._keep(outcomes[anchor])
-        models.append(model)
-    return models
+    return [outcomes[anchor] for anchor in trained_at]
 
 
 @accepts_x_z_y
 def cost_path(
-    estimator: TwoStageClassifier,
+    estimator: Any,
     X: Table,
     y: Any,
     *,
@@ -67,17 +75,18 @@ def cost_path(
     Z: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
-) -> list[TwoStageClassifier]:
+) -> list[Any]:
     """Fit a model for each of many costs, sharing the work that doesn't depend on the cost.
 
     Features, penalties, separately trained stages and the gain are computed once. With the
     surrogate router each cost then gets its own joint rounds, and the same model as a separate
     fit. With the gain router, rounds are tried at three costs that span the path, and each
-    other cost reprices a neighbour, whose ``objective_history_`` it keeps.
+    other cost reprices a neighbour, whose ``objective_history_`` it keeps. A multi-stage
+    estimator gets the same models as from separate fits, and no stage is fitted twice.
 
     Parameters
     ----------
-    estimator : TwoStageClassifier
+    estimator : estimator
         The settings of every model. Its own `c` is not used, and it is left unchanged.
     X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
         As in :meth:`TwoStageClassifier.fit`; ``cost_path(estimator, X, Z, y, cs=...)`` works too.
@@ -94,7 +103,7 @@ def cost_path(
 
     Returns
     -------
-    models : list of TwoStageClassifier
+    models : list of estimators
         Fitted, in the order of `cs`.
 
     Examples
@@ -107,10 +116,11 @@ def cost_path(
     >>> bool(cheap.defer(table).mean() > dear.defer(table).mean())
     True
     """
-    if not isinstance(estimator, TwoStageClassifier):
+    if not isinstance(estimator, TwoStageClassifier | Sequential):
         raise TypeError(
-            f"estimator must be a TwoStageClassifier, got {type(estimator).__name__}. Apply "
-            "earlier pipeline steps to X first, or pass them as first_stage and second_stage."
+            f"estimator must be a TwoStageClassifier or a multi-stage estimator, got "
+            f"{type(estimator).__name__}. Apply earlier pipeline steps to X first, or pass them as "
+            "its stages."
         )
     template = clone(estimator).set_params(c=0.0)
     return _fit_path(template, template._read(X, y, Z, sample_weight, groups), _as_list(cs))
@@ -188,6 +198,9 @@ class TwoStageClassifierCV(TwoStageWrapper):
         Transformer or classifier for the cheap and costly columns.
     cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None
         Cost of each ``[true, predicted]`` pair.
+    empty_means : {"not_bought", "result"}, default="not_bought"
+        What it means when all of Z's cells are missing in a row: that Z was not bought, or that
+        it came back empty, which the second stage then learns from.
     on_missing : {"raise", "first_stage"}, default="raise"
         What to do with a deferred row that has no Z.
     cv : int, splitter or iterable of index pairs, default=3
@@ -256,6 +269,7 @@ class TwoStageClassifierCV(TwoStageWrapper):
         first_stage: Any = None,
         second_stage: Any = None,
         cost_matrix: Any = None,
+        empty_means: str = "not_bought",
         on_missing: str = "raise",
         cv: Any = 3,
         n_jobs: int | None = None,
@@ -279,6 +293,7 @@ class TwoStageClassifierCV(TwoStageWrapper):
         self.first_stage = first_stage
         self.second_stage = second_stage
         self.cost_matrix = cost_matrix
+        self.empty_means = empty_means
         self.on_missing = on_missing
         self.cv = cv
         self.n_jobs = n_jobs

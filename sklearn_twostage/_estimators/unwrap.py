@@ -37,7 +37,7 @@ def unwrap(estimator: Any) -> Unwrapped:
             check_is_fitted(estimator)
             upstream, model = estimator._split_off_steps()
             return Unwrapped(steps + upstream, model)
-        elif hasattr(estimator, "best_estimator_") and not hasattr(estimator, "defer"):
+        elif hasattr(estimator, "best_estimator_") and not _buys(estimator):
             estimator = estimator.best_estimator_
         else:
             _check_two_stage(estimator)
@@ -49,10 +49,14 @@ def _acts_on_new_rows(step: Any) -> bool:
     return step not in (None, "passthrough") and not hasattr(step, "fit_resample")
 
 
+def _buys(model: Any) -> bool:
+    return hasattr(model, "defer") or hasattr(model, "acquire")
+
+
 def _check_two_stage(model: Any) -> None:
     if hasattr(model, "fit"):
         check_is_fitted(model)
-    if hasattr(model, "defer"):
+    if _buys(model):
         return
     if hasattr(model, "cv_results_"):
         raise ValueError(

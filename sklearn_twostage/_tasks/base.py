@@ -68,3 +68,11 @@ class Task(ABC):
     @abstractmethod
     def doubt(self, output: Floats) -> Doubt:
         """Describe an output to a router."""
+
+    def as_numbers(self, y: np.ndarray) -> Floats:
+        """Return the columns that a quick learner should estimate by least squares."""
+        raise NotImplementedError
+
+    def from_estimate(self, estimate: Floats, y: np.ndarray) -> Floats:
+        """Return the outputs that such held-out estimates amount to."""
+        raise NotImplementedError

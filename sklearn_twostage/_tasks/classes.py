@@ -73,3 +73,12 @@ class Classes(Task):
         hats = np.maximum(1 - np.abs(knot[:, None] - np.arange(len(_KNOTS))), 0)
         # The factors give the last three about the range of a hat, so that one penalty suits all.
         return Doubt(loss, np.column_stack([hats, 3 * loss, 3 * loss**2, 1.5 * (1 - gap)]), proba)
+
+    def as_numbers(self, y: Ints) -> Floats:
+        indicators = 1.0 * (y[:, None] == np.arange(len(self.classes)))
+        return indicators[:, 1:] if len(self.classes) == 2 else indicators
+
+    def from_estimate(self, estimate: Floats, y: Ints) -> Floats:
+        shares = np.hstack([1 - estimate, estimate]) if len(self.classes) == 2 else estimate
+        # Least squares can't tell a rare class from an impossible one.
+        return np.log(np.maximum(shares, 0) + 0.01 / len(self.classes))

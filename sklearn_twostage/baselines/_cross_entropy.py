@@ -58,6 +58,9 @@ class CrossEntropyTwoStage(KernelBaseline):
         stages are trained separately.
     cost_matrix : array-like of shape (n_classes, n_classes), default=None
         Error costs as ``[true, predicted]``, in the order of ``classes_``.
+    empty_means : {"not_bought", "result"}, default="not_bought"
+        What it means when all of Z's cells are missing in a row: that Z was not bought, or that
+        it came back empty, which the second stage then learns from.
     on_missing : {"raise", "first_stage"}, default="raise"
         What to do with a deferred row that has no costly features.
     random_state : int, RandomState instance or None, default=None
@@ -109,6 +112,7 @@ class CrossEntropyTwoStage(KernelBaseline):
         alpha: float | str = "auto",
         max_rounds: int = 10,
         cost_matrix: Any = None,
+        empty_means: str = "not_bought",
         on_missing: str = "raise",
         random_state: Seed = None,
     ) -> None:
@@ -124,6 +128,7 @@ class CrossEntropyTwoStage(KernelBaseline):
         self.alpha = alpha
         self.max_rounds = max_rounds
         self.cost_matrix = cost_matrix
+        self.empty_means = empty_means
         self.on_missing = on_missing
         self.random_state = random_state
 

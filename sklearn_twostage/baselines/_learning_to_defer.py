@@ -51,6 +51,9 @@ class LearningToDefer(KernelBaseline):
         regression with the same `kernel` and `alpha`. A ``FrozenEstimator`` is used as it is.
     cost_matrix : array-like of shape (n_classes, n_classes), default=None
         Error costs as ``[true, predicted]``, in the order of ``classes_``.
+    empty_means : {"not_bought", "result"}, default="not_bought"
+        What it means when all of Z's cells are missing in a row: that Z was not bought, or that
+        it came back empty, which the second stage then learns from.
     on_missing : {"raise", "first_stage"}, default="raise"
         What to do with a deferred row that has no costly features.
     cv : int, splitter or iterable of index pairs, default=5
@@ -103,6 +106,7 @@ class LearningToDefer(KernelBaseline):
         alpha: float | str = "auto",
         second_stage: Any = None,
         cost_matrix: Any = None,
+        empty_means: str = "not_bought",
         on_missing: str = "raise",
         cv: Any = 5,
         n_jobs: int | None = None,
@@ -119,6 +123,7 @@ class LearningToDefer(KernelBaseline):
         self.alpha = alpha
         self.second_stage = second_stage
         self.cost_matrix = cost_matrix
+        self.empty_means = empty_means
         self.on_missing = on_missing
         self.cv = cv
         self.n_jobs = n_jobs

@@ -6,15 +6,17 @@ from ._deferral_curve import DeferralCurveDisplay
 from ._pipelines import check_pipeline, predict_on_demand
 from ._report import PolicyReport
 from ._routing import RoutingDisplay
-from ._unwrap import defer
+from ._unwrap import acquire, defer, next_purchase
 
 __all__ = [
     "CostCurveDisplay",
     "DeferralCurveDisplay",
     "PolicyReport",
     "RoutingDisplay",
+    "acquire",
     "check_pipeline",
     "compare_policies",
     "defer",
+    "next_purchase",
     "predict_on_demand",
 ]

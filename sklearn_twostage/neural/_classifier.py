@@ -55,6 +55,9 @@ class TwoStageMLPClassifier(BaseTwoStage):
         A phase stops after this many epochs without a better validation score.
     cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None
         ``[true, predicted]`` error costs in the order of `classes_`, or labelled by class.
+    empty_means : {"not_bought", "result"}, default="not_bought"
+        What it means when all of Z's cells are missing in a row: that Z was not bought, or that
+        it came back empty, which the second stage then learns from.
     on_missing : {"raise", "first_stage"}, default="raise"
         What to do for a deferred row whose costly features are all missing.
     device : str or torch.device, default="cpu"
@@ -116,6 +119,7 @@ class TwoStageMLPClassifier(BaseTwoStage):
         validation_fraction: float | None = 0.1,
         n_iter_no_change: int = 20,
         cost_matrix: Any = None,
+        empty_means: str = "not_bought",
         on_missing: str = "raise",
         device: Any = "cpu",
         random_state: Seed = None,
@@ -133,6 +137,7 @@ class TwoStageMLPClassifier(BaseTwoStage):
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
         self.cost_matrix = cost_matrix
+        self.empty_means = empty_means
         self.on_missing = on_missing
         self.device = device
         self.random_state = random_state

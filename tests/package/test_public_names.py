@@ -8,13 +8,14 @@ import pytest
 from public_objects import public_modules, public_objects
 
 NAMES = {
-    "": "BudgetedDeferral MissingCostlyFeaturesError OptimalQuantizer QuantizedClassifier "
+    "": "Acquisition AcquisitionError BudgetedDeferral MissingCostlyFeaturesError "
+    "MultiStageClassifier OptimalQuantizer QuantizedClassifier "
     "SurrogateDivergence TwoStageClassifier TwoStageClassifierCV cost_path",
     ".baselines": "ConfidenceCascade CrossEntropyTwoStage LearningToDefer",
     ".divergence": "DivergenceConditions MarginLoss check_conditions f_divergence get_loss "
     "loss_from_divergence universally_equivalent",
     ".inspection": "CostCurveDisplay DeferralCurveDisplay PolicyReport RoutingDisplay "
-    "check_pipeline compare_policies defer predict_on_demand",
+    "acquire check_pipeline compare_policies defer next_purchase predict_on_demand",
     ".losses": "cross_entropy_c_loss hinge_c_loss zero_one_c_loss",
     ".metrics": "make_risk_scorer two_stage_risk",
     ".neural": "CrossEntropyCLoss HingeCLoss SumToZeroLinear TwoStageMLPClassifier",

@@ -1,0 +1,69 @@
+"""See any call form as one table, whose costly columns are filled in as they are bought."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._typing import Ints, Table
+from .header import Header, listing
+from .layout import Layout
+from .tables import as_frame, column_labels, copy_of, join, library_of, take_columns
+
+
+def whole_layout(layout: Layout, cheap: Header | None = None) -> Layout:
+    """Return a layout of one table. A separate Z follows the cheap columns, which may be others."""
+    if layout.positions is not None:
+        return layout
+    cheap = cheap or layout.cheap
+    labels, positions = list(cheap.labels or range(cheap.width)), dict[str, Ints]()
+    for name, header in layout.costly.items():
+        positions[name] = len(labels) + np.arange(header.width)
+        own = header.labels
+        if own is None or set(own) & set(labels):
+            own = tuple(f"z{j - cheap.width}" for j in positions[name])
+        labels += own
+    table = Header(len(labels), cheap.labels and tuple(labels), cheap.library)
+    return replace(
+        layout,
+        table=table,
+        cheap=cheap,
+        positions=positions,
+        cheap_positions=np.arange(cheap.width),
+    )
+
+
+def layout_of(table: Table, positions: dict[str, Ints], like: Layout) -> Layout:
+    """Return the layout of another table that has the same groups."""
+    cheap = np.setdiff1d(np.arange(table.shape[1]), np.concatenate(list(positions.values())))
+    costly = {name: Header.of(take_columns(table, own), "X") for name, own in positions.items()}
+    headers = Header.of(table, "X"), Header.of(take_columns(table, cheap), "X")
+    return Layout(*headers, costly, positions, cheap, like.empty_is_result)
+
+
+def completed(layout: Layout, table: Table) -> Table:
+    """Return a copy with all the layout's columns. Costly ones that it lacks are missing."""
+    labels, wanted = column_labels(table), layout.table.labels
+    if labels is not None and wanted is not None and set(labels) <= set(wanted):
+        if absent := [label for label in layout.cheap.labels or () if label not in labels]:
+            raise ValueError(f"X lacks the cheap columns {listing(absent)}. Add them.")
+        places: Any = [wanted.index(label) for label in labels]
+    elif table.shape[1] == layout.cheap.width and (labels is None or wanted is None):
+        places = layout.cheap_positions
+    else:
+        return copy_of(table)
+    others = np.setdiff1d(np.arange(layout.table.width), places)
+    if len(others):
+        gaps = np.full((table.shape[0], len(others)), np.nan)
+        if labels is not None and wanted is not None:
+            gaps = as_frame(library_of(table), gaps, [wanted[j] for j in others])
+        table = join(table, gaps)
+    return copy_of(take_columns(table, np.argsort(np.r_[places, others])))
+
+
+def cells_held(layout: Layout, table: Table, owner: str) -> tuple[Table, dict[str, Any]]:
+    """Return the cheap columns of a table that may lack costly ones, and each group's or None."""
+    if layout.is_cheap_part(table, by_width=True):
+        return layout.cheap_columns(table, owner), dict.fromkeys(layout.costly)
+    is_whole = table.shape[1] == layout.table.width
+    return layout.sources(table if is_whole else completed(layout, table), None, owner)

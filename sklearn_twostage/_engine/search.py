@@ -1,0 +1,216 @@
+"""Choose the few sets of groups that deserve a stage, without trying all of them.
+
+A scout, which is a quick learner, first finds a chain by adding the best buy at each step. The
+sets tried on the way, and a few more around the rows' favourite stops, make a larger graph. A path
+of that graph joins the chain if it clearly lowers the held-out risk.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from .._learners.view import View
+from .._typing import Floats
+from .graph import Graph, Node
+from .held_out import Gains, HeldOut, z_score
+from .induction import Outlook, induct
+from .prices import Prices
+
+#: Groups to buy one after another, because only the last one shows a gain or may be bought.
+Move: TypeAlias = tuple[int, ...]
+
+#: Groups that the scout really tries at a node, and nodes beside the chain at which it does.
+_N_CANDIDATES, _N_SIDE_NODES = 4, 2
+#: The chain grows while the surprise falls by this many standard errors, up to this many groups.
+_CHAIN_EVIDENCE, _MAX_CHAIN = 0.5, 25
+#: A branch must lower the risk by this many standard errors, and by this share for each stage.
+_BRANCH_EVIDENCE, _BRANCH_SHARE = 2.0, 0.01
+#: Paths that are tried as branches, and the most branches kept.
+_N_PATHS, _MAX_BRANCHES = 8, 5
+#: A stage is dropped if doing without it raises the risk by less than this share.
+_IDLE_SHARE = 0.001
+#: The quick router's columns, and its ridge penalty on them and on the basis of the doubt.
+_ROUTER_COLUMNS, _COLUMN_PENALTY, _BASIS_PENALTY = 20, 100.0, 0.3
+
+
+class Scouting(Protocol):
+    def view(self, node: Node) -> tuple[View, Floats]:
+        """Return a quick stage's held-out view, and each row's weight at the node."""
+
+    def promise(self, node: Node) -> tuple[Floats, Floats]:
+        """Guess, in any unit, what each group and each pair of groups would add to a node."""
+
+
+class Search:
+    """``table`` starts empty and collects the scout's views, which serve any prices.
+
+    ``requires`` lists for each group all that must be bought before it, in a valid order.
+    """
+
+    def __init__(
+        self,
+        table: HeldOut,
+        scout: Scouting,
+        requires: Sequence[Sequence[int]],
+        log: Callable[[str], None],
+    ) -> None:
+        self.table, self.scout, self.requires, self.log = table, scout, requires, log
+        self._smoothers: dict[tuple[Node, bytes], tuple[Floats, Floats, Floats]] = {}
+
+    def graph(self, prices: Prices) -> Graph:
+        """Return the graph to fit at these prices."""
+        self.prices, self.tried, self.expanded = prices, set[Node](), set[Node]()
+        self._try(())
+        chain = self._chain()
+        paths = self._paths(self.tried)
+        for _ in range(_N_SIDE_NODES):
+            visits: Counter[Node] = Counter()
+            for path, count in paths.items():
+                visits.update(dict.fromkeys(set(path) - self.expanded, count))
+            if visits:
+                self._expand(visits.most_common(1)[0][0])
+                paths = self._paths(self.tried)
+        nodes = self._with_branches(chain, [path for path, _ in paths.most_common(_N_PATHS)])
+        graph = self._graph(self._without_idle(nodes))
+        self.log(f"tried {len(self.tried)} sets of groups, and kept {len(graph.nodes)}")
+        return graph
+
+    def _try(self, node: Node) -> None:
+        self.tried.add(node)
+        if node not in self.table.views:
+            self.table.views[node], self.table.weights[node] = self.scout.view(node)
+
+    def _price(self, node: Node, move: Move) -> float:
+        """Return the mean price of a move, or infinity if no row can afford it."""
+        before, after = (np.isin(range(len(self.requires)), seen) for seen in (node, node + move))
+        if not self.prices.affordable(after).any():
+            return np.inf
+        added = self.table.task.in_units(self.prices.spend(after) - self.prices.spend(before))
+        # Among free groups the best comes first.
+        return (
+            float(added.mean()) + 1e-9
+            if (added[:, None] < self.table.task.ceiling).any()
+            else np.inf
+        )
+
+    def _expand(self, node: Node) -> list[Move]:
+        """Try the most promising moves from a node, and return them."""
+        self.expanded.add(node)
+
+        def move(*groups: int) -> Move:
+            needed = (g for group in groups for g in (*self.requires[group], group))
+            return tuple(g for g in dict.fromkeys(needed) if g not in node)
+
+        def best(promise: dict[Move, float], count: int) -> list[Move]:
+            prices = {move: self._price(node, move) for move in promise}
+            possible = [move for move in promise if prices[move] < np.inf]
+            return sorted(possible, key=lambda move: -promise[move] / prices[move])[:count]
+
+        rest = [group for group in range(len(self.requires)) if group not in node]
+        if not rest or not self.table.weights[node].any():
+            return []
+        alone, together = self.scout.promise(node)
+        pairs = {move(a, b): together[a, b] for a in rest for b in rest if a < b and together[a, b]}
+        moves = best({move(group): alone[group] for group in rest}, _N_CANDIDATES) + best(pairs, 2)
+        for own in moves:
+            for step in _steps(node, own):
+                self._try(step)
+        return moves
+
+    def _chain(self) -> set[Node]:
+        """Keep adding the move that lowers the surprise most for its price."""
+        chain: list[Node] = [()]
+        while len(chain) <= _MAX_CHAIN:
+            node, worth = chain[-1], {}
+            for move in self._expand(node):
+                gains = self.table.gains(node, _steps(node, move)[-1])
+                if z_score(gains.learned, gains.weight) >= _CHAIN_EVIDENCE:
+                    mean = np.average(gains.learned, weights=gains.weight)
+                    worth[move] = mean / self._price(node, move)
+            if not worth:
+                break
+            chain += _steps(node, max(worth, key=worth.__getitem__))
+        return set(chain)
+
+    def _graph(self, nodes: Iterable[Node]) -> Graph:
+        """Return the graph of those nodes that a row can reach."""
+        graph, reached = Graph(nodes, len(self.requires)), {0}
+        for k, edges in enumerate(graph.edges):
+            reached.update(edges.values() if k in reached else ())
+        return Graph([graph.nodes[k] for k in reached], graph.n_groups)
+
+    def _outlooks(self, nodes: Iterable[Node]) -> tuple[Graph, list[Outlook]]:
+        graph = self._graph(nodes)
+        return graph, induct(graph, self.table, self.prices, self._predict)
+
+    def _saving(self, nodes: Iterable[Node]) -> Floats:
+        return self._outlooks(nodes)[1][0].target
+
+    def _paths(self, nodes: Iterable[Node]) -> Counter[tuple[Node, ...]]:
+        """Count the rows that take each path."""
+        graph, outlooks = self._outlooks(nodes)
+        children = np.array([outlook.child for outlook in outlooks])
+        rows = np.flatnonzero(self.table.weights[()])
+        steps = [children[0, rows]]
+        while (steps[-1] >= 0).any():
+            steps.append(np.where(steps[-1] >= 0, children[steps[-1], rows], -1))
+        paths, counts = np.unique(steps, axis=1, return_counts=True)
+        named = (tuple(graph.nodes[k] for k in path if k >= 0) for path in paths.T)
+        return Counter(dict(zip(named, counts.tolist(), strict=True)))
+
+    def _share(self, saving: Floats, base: Floats) -> float:
+        """Return by what share the risk falls from ``base`` to ``saving``."""
+        weight = self.table.weights[()]
+        risk = float(weight @ (self.table.loss(()) - base))
+        return float(weight @ (saving - base)) / max(risk, 1e-12)
+
+    def _with_branches(self, nodes: set[Node], paths: list[tuple[Node, ...]]) -> set[Node]:
+        for _ in range(_MAX_BRANCHES):
+            base, worth = self._saving(nodes), {}
+            for path in paths:
+                if added := set(path) - nodes:
+                    saving = self._saving(nodes | added)
+                    if z_score(saving - base, self.table.weights[()]) >= _BRANCH_EVIDENCE:
+                        worth[path] = self._share(saving, base) - _BRANCH_SHARE * len(added)
+            if max(worth.values(), default=0) <= 0:
+                break
+            nodes = nodes | set(max(worth, key=worth.__getitem__))
+        return nodes
+
+    def _without_idle(self, nodes: set[Node]) -> set[Node]:
+        base = self._saving(nodes)
+        for node in self._graph(nodes).nodes[:0:-1]:
+            if -self._share(self._saving(nodes - {node}), base) < _IDLE_SHARE:
+                nodes = nodes - {node}
+        return nodes
+
+    def _predict(self, node: Node, edges: list[Gains]) -> Floats:
+        """Regress the gains by a ridge, and leave each row out of its own prediction."""
+        predicted = np.zeros((len(self.table.y), len(edges)))
+        for k, edge in enumerate(edges):
+            if edge.weight.any():
+                design, solver, leverage = self._smoother(node, edge.weight)
+                fitted = design @ (solver @ edge.target)
+                predicted[:, k] = (fitted - leverage * edge.target) / (1 - leverage)
+        return predicted
+
+    def _smoother(self, node: Node, weight: Floats) -> tuple[Floats, Floats, Floats]:
+        if (key := (node, weight.tobytes())) not in self._smoothers:
+            view, weight = self.table.views[node], weight / weight[weight > 0].mean()
+            doubt = self.table.task.doubt(view.output)
+            scale = np.sqrt(doubt.loss / max(doubt.loss.mean(), 1e-12))[:, None]
+            local = scale * np.hstack([view.columns[:, -_ROUTER_COLUMNS:], doubt.belief])
+            design = np.hstack([doubt.basis, local])
+            penalty = np.repeat(
+                [_BASIS_PENALTY, _COLUMN_PENALTY], [doubt.basis.shape[1], local.shape[1]]
+            )
+            weighted = design.T * weight
+            solver = np.linalg.inv(weighted @ design + np.diag(penalty)) @ weighted
+            self._smoothers[key] = design, solver, np.einsum("ij,ji->i", design, solver)
+        return self._smoothers[key]
+
+
+def _steps(node: Node, move: Move) -> list[Node]:
+    return [tuple(sorted(node + move[: k + 1])) for k in range(len(move))]

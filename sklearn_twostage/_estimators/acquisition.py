@@ -1,0 +1,290 @@
+"""Buy on demand, and keep every cell that was paid for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from .._data.checks import check_indexes
+from .._data.filling import fill
+from .._data.header import Header, listing
+from .._data.layout import Layout
+from .._data.shelf import Shelf
+from .._data.tables import (
+    as_array,
+    as_table,
+    column_labels,
+    copy_of,
+    has_any_value,
+    is_frame,
+    take_columns,
+    take_rows,
+)
+from .._data.whole import cells_held, completed, layout_of, whole_layout
+from .._engine.loop import Trace, walk
+from .._typing import Bools, Floats, Ints, Table
+from .raw_table import locate_costly
+from .unwrap import Unwrapped
+
+
+class Acquisition:
+    """What ``acquire`` bought, and what it predicts from that.
+
+    Attributes
+    ----------
+    predictions : ndarray of shape (n_samples,) or None
+        The answer for each row. None if the buying was cut short.
+    spend : ndarray of shape (n_samples,)
+        What the groups in `bought` cost each row, fees included, as ``score`` charges them.
+    bought : ndarray of bool of shape (n_samples, n_groups)
+        The groups that were paid for, even if they came back empty, in the order of ``groups_``.
+        It includes those that were passed as ``bought``, and those of X that the policy used.
+    table : frame, array or sparse matrix
+        A copy of X with every costly column, and the bought cells filled in. If the model was
+        fitted with a separate Z, those columns follow the cheap ones.
+    propensity : ndarray of shape (n_samples, n_groups)
+        The chance that each row had of buying each group.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_twostage import TwoStageClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TwoStageClassifier(c=0.05, costly_features=[2, 3], random_state=0).fit(X, y)
+    >>> new = X[[0, 70]]
+    >>> done = model.acquire(new[:, :2], lambda group, rows: new[rows, 2:])
+    >>> done.spend
+    array([0.  , 0.05])
+    >>> done.table
+    array([[5.1, 3.5, nan, nan],
+           [5.9, 3.2, 4.8, 1.8]])
+    """
+
+    def __init__(
+        self,
+        predictions: np.ndarray | None,
+        spend: Floats,
+        bought: Bools,
+        propensity: Floats,
+        _make_table: Callable[[], Table],
+    ) -> None:
+        self.predictions = predictions
+        self.spend = spend
+        self.bought = bought
+        self.propensity = propensity
+        self._make_table = _make_table
+
+    @cached_property
+    def table(self) -> Table:
+        """The filled table. It is made when first asked for, which a server may never do."""
+        return self._make_table()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Acquisition of {len(self.spend):,} rows: {self.bought.sum():,} purchases, "
+            f"mean spend {self.spend.mean():.4g}>"
+        )
+
+
+class AcquisitionError(RuntimeError):
+    """Raised when ``buy`` fails or returns something unusable. The cause is chained to it.
+
+    Parameters
+    ----------
+    message : str
+        What went wrong.
+    acquisition : Acquisition
+        All that was bought up to then.
+    result : object, default=None
+        What ``buy`` returned last, if that could not be put in the table.
+
+    Attributes
+    ----------
+    acquisition : Acquisition
+        With ``a = error.acquisition``, ``acquire(a.table, buy, bought=a.bought)`` resumes.
+    result : object
+        As above, so that even this purchase need not be made again.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_twostage import AcquisitionError, TwoStageClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TwoStageClassifier(costly_features=[2, 3], random_state=0).fit(X, y)
+    >>> def closed(group, rows):
+    ...     raise TimeoutError("the lab is closed")
+    >>> try:
+    ...     model.acquire(X[:, :2], closed)
+    ... except AcquisitionError as error:
+    ...     a = error.acquisition
+    >>> model.acquire(a.table, lambda group, rows: X[rows, 2:], bought=a.bought).predictions[:3]
+    array([0, 0, 0])
+    """
+
+    def __init__(self, message: str, acquisition: Acquisition, result: Any = None) -> None:
+        super().__init__(message, acquisition, result)
+        self.acquisition, self.result = acquisition, result
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Errand:
+    """One call of ``acquire`` or ``next_purchase``, perhaps through a pipeline's steps.
+
+    ``layout`` describes the caller's raw table with all its costly columns. Cells are checked
+    and recorded in that form, and pass the steps on their way to the model's shelf.
+    """
+
+    def __init__(
+        self, unwrapped: Unwrapped, X: Table, bought: Any, costly_features: Any = None
+    ) -> None:
+        self.unwrapped, self.model = unwrapped, unwrapped.model
+        own, owner = self.model._fitted_layout(), type(self.model).__name__
+        self.transforms_costly = bool(unwrapped.steps) and own.positions is not None
+        if self.transforms_costly:
+            self.given, positions = locate_costly(unwrapped, X, costly_features)
+            self.layout = layout_of(self.given, positions, own)
+        else:
+            self.given = own.as_table(X)
+            self.layout = whole_layout(own, _raw_header(unwrapped, self.given))
+        self.raw_cheap, self.held = cells_held(self.layout, self.given, owner)
+        seen = unwrapped.transform(self.given if self.transforms_costly else self.raw_cheap)
+        self.shelf = Shelf(
+            own, own.cheap_columns(seen, owner) if unwrapped.steps else seen, {}, owner
+        )
+        self.paid = _read_bought(bought, self.shelf.n_rows, self.model.groups_, self.given)
+        self.bought = self.paid.copy()
+        self.deliveries: list[tuple[Ints, Ints, Table]] = []
+        self.asked: Any = None  # the group of the last order
+        self.unusable: Any = None  # what came for it, until that is recorded
+
+    def next_purchase(self) -> np.ndarray:
+        trace = self._walk(None)
+        wanted = (trace.lacking >= 0) & ~self.paid[np.arange(len(self.paid)), trace.lacking]
+        names = np.fromiter([*self.model.groups_, None], dtype=object)
+        return names[np.where(wanted, trace.lacking, -1)]
+
+    def acquire(self, buy: Any) -> Acquisition:
+        if not callable(buy):
+            raise TypeError(
+                "buy must be a function of a group's name and row positions, which returns that "
+                "group's columns. If you already have the values, put them in X and call predict."
+            )
+        self.prices = self.model._prices(self.shelf.cheap, self.model._price(), "price")
+        try:
+            trace = self._walk(buy)
+        except BaseException as error:
+            so_far = self._acquisition(None)
+            if not isinstance(error, Exception):  # an interrupt stays one, but loses nothing
+                error.acquisition = so_far  # type: ignore[attr-defined]
+                raise
+            if self.asked is None:
+                raise  # X itself is at fault, and nothing was bought
+            raise AcquisitionError(
+                f"Buying stopped at the group {self.asked!r}. {type(error).__name__}: {error}\n"
+                "All that was bought is in this error's .acquisition. To resume from it, call "
+                "acquire(a.table, buy, bought=a.bought).",
+                so_far,
+                self.unusable,
+            ) from error
+        decision = self.model._decide(self.shelf.cheap, trace)
+        return self._acquisition(self.model._answers(decision))
+
+    def _acquisition(self, predictions: np.ndarray | None) -> Acquisition:
+        table = partial(_filled, self.layout, copy_of(self.given), self.deliveries)
+        spend = self.prices.spend(self.bought)
+        return Acquisition(predictions, spend, self.bought, 1.0 * self.bought, table)
+
+    def _walk(self, buy: Any) -> Trace:
+        model, shelf = self.model, self.shelf
+        prices = replace(model._prices(shelf.cheap, model._cost_), paid=self.paid)
+        return walk(
+            model._graph, shelf.n_rows, model._visitor(shelf, prices), partial(self._get, buy)
+        )
+
+    def _get(self, buy: Any, group: int, rows: Ints) -> Bools:
+        """Shelve a group for some rows: from X where it is there, and otherwise from ``buy``."""
+        came, have = np.zeros(len(rows), dtype=bool), self.paid[rows, group]
+        name = self.layout.options[group]
+        if (held := self.held[name]) is None and have.any():
+            held = take_columns(completed(self.layout, self.given), self.layout.columns(name))
+        if held is not None:
+            have = have | has_any_value(take_rows(held, rows))
+            self.bought[rows[have], group] = True
+            if have.any():
+                came[have] = self._shelve(group, rows[have], take_rows(held, rows[have]))
+        if buy is not None and not have.all():
+            came[~have] = self._shelve(group, rows[~have], self._order(buy, group, rows[~have]))
+        return came
+
+    def _order(self, buy: Any, group: int, rows: Ints) -> Table:
+        name, self.asked = self.layout.options[group], self.model.groups_[group]
+        header = self.layout.costly[name]
+
+        def source(positions: Ints) -> Table:
+            self.unusable = buy(self.asked, positions)
+            return _only(self.unusable, header.labels) if header.width else np.empty((len(rows), 0))
+
+        cells = self.layout.buy(name, source, self.raw_cheap, rows, self.shelf.owner)
+        self.deliveries.append((rows, self.layout.columns(name), copy_of(cells)))
+        self.bought[rows, group], self.unusable = True, None
+        return self.deliveries[-1][2]
+
+    def _shelve(self, group: int, rows: Ints, cells: Table) -> Bools:
+        came, name = self.layout.has_result(cells), self.layout.options[group]
+        if self.transforms_costly:
+            raw = fill(
+                take_rows(self.given, rows), np.arange(len(rows)), self.layout.columns(name), cells
+            )
+            seen = as_table(self.unwrapped.transform(raw), "X")
+            cells = take_columns(seen, self.shelf.layout.columns(name))
+        self.shelf.put(group, rows, cells)
+        return came
+
+
+def _raw_header(unwrapped: Unwrapped, X: Table) -> Header | None:
+    """Describe the cheap columns as a pipeline's first step takes them, if there is one."""
+    if not unwrapped.steps:
+        return None
+    first = unwrapped.steps[0][1]
+    width = getattr(first, "n_features_in_", X.shape[1])
+    return Header.of(take_columns(X, np.arange(min(width, X.shape[1]))), "X")
+
+
+def _only(result: Any, labels: Sequence[Any] | None) -> Any:
+    """Take a group's columns from a frame that holds them in another order, or holds more."""
+    given = column_labels(result) if is_frame(result) and len(result.shape) == 2 else None
+    if given is None or labels is None or given == labels or not set(labels) <= set(given):
+        return result
+    return take_columns(result, np.array([given.index(label) for label in labels]))
+
+
+def _filled(layout: Layout, given: Table, deliveries: list[tuple[Ints, Ints, Table]]) -> Table:
+    table = completed(layout, given)
+    for rows, columns, cells in deliveries:
+        table = fill(table, rows, columns, cells) if len(columns) else table
+    return table
+
+
+def _read_bought(bought: Any, n_rows: int, groups: list[Any], X: Table) -> Bools:
+    if bought is None:
+        return np.zeros((n_rows, len(groups)), dtype=bool)
+    check_indexes(n_rows, X=X, bought=bought)
+    if is_frame(bought) and len(bought.shape) == 2:
+        if set(bought.columns) != set(groups):
+            raise ValueError(
+                f"bought has the columns {listing(list(bought.columns))}, but the groups are "
+                f"{listing(groups)}. Name its columns after the groups, or pass an array."
+            )
+        bought = _only(bought, tuple(groups))
+    mask = as_array(bought, "bought")
+    mask = mask[:, None] if mask.ndim == 1 and len(groups) == 1 else mask
+    if mask.shape != (n_rows, len(groups)) or not np.isin(mask, [False, True]).all():
+        raise ValueError(
+            f"bought must hold True or False for each of the {n_rows} rows and each of the groups "
+            f"{listing(groups)}, as Acquisition.bought does; got shape {mask.shape}."
+        )
+    return mask.astype(bool)
