@@ -19,11 +19,11 @@ from .._learners.crossfit import seeded_clone
 from .._state import atomic_fit, draw_seed
 from .._tasks.base import Task
 from .._typing import Floats, Seed, Table
-from .base import TwoStageWrapper
 from .caller_rows import CallerRows
 from .one_purchase import TwoStagePredictor
 from .quota import Claims, allowed_weight, priorities, rows_needed, training_shift
 from .unwrap import Unwrapped, unwrap
+from .wrapper import TwoStageWrapper
 
 #: If less than this part of the budget falls on training rows, the model has learnt them by
 #: heart. They then say nothing of new rows, and some rows must be held out instead.

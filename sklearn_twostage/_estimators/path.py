@@ -18,9 +18,9 @@ from .._data.folds import make_folds
 from .._data.training_data import TrainingData
 from .._state import atomic_fit, draw_seed
 from .._typing import Cost, Floats, Ints, Seed, Table
-from .base import TwoStageWrapper
 from .classifier import TwoStageClassifier, _has_gain_router
 from .sequence import Sequential
+from .wrapper import TwoStageWrapper
 
 #: With the gain router, joint rounds are tried at this many costs of a path.
 _N_ANCHORS = 3
