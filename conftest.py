@@ -1,5 +1,6 @@
 """Settings for the tests and the doctests alike."""
 
+import gc
 import os
 from importlib.util import find_spec
 
@@ -8,3 +9,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 collect_ignore = [] if find_spec("torch") else ["sklearn_twostage/neural", "doc/guide/neural.rst"]
+
+
+def pytest_collection_finish():
+    # The imported libraries live to the end, and the collector would search them again and again.
+    gc.freeze()

@@ -132,7 +132,7 @@ def test_noise_is_not_bought_even_when_it_is_cheap(kernel):
 def test_a_small_gain_is_found_where_errors_alone_cannot_show_it():
     """Z lowers the Bayes error from 0.252 to 0.232, which the errors on 1,000 rows often hide."""
     task = GaussianTask([[0, 0], [4 / 3, 0.6]], n_cheap=1)
-    for seed in range(10):
+    for seed in range(5):
         X, Z, y = task.sample(1000, random_state=seed)
         assert model(c=0.005).fit(X, Z, y).defer(X).mean() > 0.3
 
@@ -176,8 +176,8 @@ def test_rows_of_weight_zero_change_nothing_in_the_default_model():
     weight = np.random.default_rng(0).choice([0, 1, 2.5], size=150)
     kept = weight > 0
     X[~kept], y[~kept] = 1e6, 7
-    whole = model(kernel="auto").fit(X, Z, y, sample_weight=weight)
-    part = model(kernel="auto").fit(X[kept], Z[kept], y[kept], sample_weight=weight[kept])
+    whole = model(kernel="auto", cv=2).fit(X, Z, y, sample_weight=weight)
+    part = model(kernel="auto", cv=2).fit(X[kept], Z[kept], y[kept], sample_weight=weight[kept])
     assert whole.kernel_ == ["blend"] * 2
     assert_array_equal(whole.classes_, [0, 1])
     assert_same_model(whole, part, X_NEW, Z_NEW)

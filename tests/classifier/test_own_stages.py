@@ -29,15 +29,14 @@ def both(stage, **params):
 
 
 @pytest.mark.parametrize(
-    "stage",
+    ("stage", "router"),
     [
-        make_pipeline(StandardScaler(), LogisticRegression()),
-        RidgeClassifier(),
-        KNeighborsClassifier(25),
+        (make_pipeline(StandardScaler(), LogisticRegression()), "surrogate"),
+        (RidgeClassifier(), "gain"),
+        (KNeighborsClassifier(25), "gain"),
     ],
     ids=["pipeline", "no predict_proba", "neighbours"],
 )
-@pytest.mark.parametrize("router", ["gain", "surrogate"])
 def test_a_classifier_serves_as_a_stage(stage, router):
     fitted = both(stage, router=router).fit(*sample(600))
     assert fitted.kernel_ == ["classifier"] * 2
@@ -111,7 +110,8 @@ TEXT = make_pipeline(TfidfVectorizer(), MultinomialNB())
 def test_a_text_model_reads_the_body_only_when_the_title_is_vague(first_stage):
     second_stage = make_column_transformer((CountVectorizer(), "body"))
     stages = {"first_stage": first_stage, "second_stage": second_stage}
-    fitted = model(costly_features=["body"], alpha=1e-3, **stages).fit(*reviews(150, 0)[:2])
+    fitted = model(costly_features=["body"], alpha=1e-3, cv=2, max_rounds=0, **stages)
+    fitted.fit(*reviews(150, 0)[:2])
     table, y, plain = reviews(100, 1)
     assert_array_equal(fitted.defer(table), ~plain)
     assert_array_equal(fitted.predict(table), y)

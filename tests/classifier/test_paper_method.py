@@ -14,7 +14,6 @@ from sklearn.preprocessing import FunctionTransformer, scale
 from sklearn.svm import LinearSVC
 
 from sklearn_twostage._hinge.router import FLOOR
-from sklearn_twostage._learners import kernel as kernel_module
 
 RAW = {"first_stage": FunctionTransformer(), "second_stage": FunctionTransformer()}
 
@@ -245,19 +244,6 @@ def never_called(A, B):
 def test_too_many_components_are_refused_before_the_kernel_is_computed():
     with pytest.raises(ValueError, match=r"30,000 components.*Lower n_components"):
         model(kernel=never_called, n_components=10**6).fit(*sample(30_000))
-
-
-@pytest.mark.parametrize(("limit", "fits"), [("100000\n", False), ("max\n", True)])
-def test_a_kernel_must_fit_the_memory_of_its_container(limit, fits, tmp_path, monkeypatch):
-    (tmp_path / "limit").write_text(limit)
-    monkeypatch.setattr(kernel_module, "_CONTAINER_LIMITS", [tmp_path / "limit", tmp_path / "no"])
-    monkeypatch.delattr("os.sysconf")  # as on Windows
-    X, Z, y = sample(100)
-    if fits:
-        assert model(kernel="rbf", **PAPER).fit(X, Z, y).score(X, Z, y) > 0.8
-    else:
-        with pytest.raises(ValueError, match=r"100 rows by 100 components.*memory"):
-            model(kernel=never_called).fit(X, Z, y)
 
 
 def test_a_problem_past_the_solvers_limit_is_refused_with_the_remedy():

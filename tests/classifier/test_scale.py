@@ -15,7 +15,7 @@ TABLE, Y = one_table(200)
 
 
 def default_model(**params):
-    return model(kernel="auto", costly_features=[2], **params)
+    return model(kernel="auto", costly_features=[2], cv=2, **params)
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +30,9 @@ def test_n_jobs_gives_the_same_model(backend, serial):
 
 
 def test_n_jobs_gives_the_same_scores_in_cross_validation():
+    settings = {"kernel": "linear", "costly_features": [2], "cv": 2, "random_state": 0}
     one, two = (
-        TwoStageClassifierCV(
-            [0.02, 0.2], price=COST, kernel="linear", costly_features=[2], random_state=0, n_jobs=n
-        ).fit(TABLE, Y)
+        TwoStageClassifierCV([0.02, 0.2], price=COST, n_jobs=n, **settings).fit(TABLE, Y)
         for n in (1, 2)
     )
     assert_allclose(one.scores_, two.scores_)
@@ -44,8 +43,8 @@ def test_n_jobs_gives_the_same_scores_in_cross_validation():
 def dask_client(tmp_path_factory):
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
+        n_workers=1,
+        threads_per_worker=2,
         host="127.0.0.1",
         dashboard_address=None,
         # Even without a dashboard the scheduler serves its health page, by default on a fixed port.
@@ -75,7 +74,7 @@ def test_a_fit_on_dask_gives_the_same_model(dask_client, serial):
 
 def test_a_search_on_dask_gives_the_same_scores(dask_client):
     def search(n_jobs):
-        estimator = model(price=COST, costly_features=[2], n_jobs=n_jobs)
+        estimator = model(price=COST, costly_features=[2], n_jobs=n_jobs, **PAPER)
         return GridSearchCV(estimator, {"c": [0.02, 0.2]}, cv=2, n_jobs=n_jobs).fit(TABLE, Y)
 
     remote, n_tasks = on_dask(dask_client, lambda: search(2))
@@ -84,14 +83,12 @@ def test_a_search_on_dask_gives_the_same_scores(dask_client):
     assert_allclose(*scores)
 
 
-@pytest.mark.parametrize(
-    "method", ["predict_proba", "defer_proba", "expected_gain", "hinge_scores"]
-)
-def test_a_large_batch_is_answered_like_its_parts(method):
-    call = getattr(model(lambda X: 0.1 * (X[:, 1] > 1), costly_features=[2]).fit(TABLE, Y), method)
+def test_a_large_batch_is_answered_like_its_parts():
+    fitted = model(lambda X: 0.1 * (X[:, 1] > 1), costly_features=[2]).fit(TABLE, Y)
     table, _ = one_table(20_001, seed=1)
-    parts = [call(part) for part in np.array_split(table, 20)]
-    assert_allclose(call(table), np.concatenate(parts), atol=1e-9)
+    for call in fitted.predict_proba, fitted.defer_proba, fitted.expected_gain, fitted.hinge_scores:
+        parts = [call(part) for part in np.array_split(table, 7)]
+        assert_allclose(call(table), np.concatenate(parts), atol=1e-9)
 
 
 def test_prediction_never_holds_the_kernel_features_of_all_rows_and_buys_once():

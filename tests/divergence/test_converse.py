@@ -37,9 +37,13 @@ def test_golden_losses_and_round_trip(name, g, golden):
     loss = pickle.loads(pickle.dumps(loss_from_divergence(get_loss(name).f, g)))
     assert_allclose(loss.phi([-1, 0, 0.5, 2]), golden, rtol=0, atol=1e-8)
     assert loss.phi(0.5) == pytest.approx(golden[2])
-    # Minimising the constructed loss afresh must lead back to f.
-    assert_allclose(get_loss(loss.phi).f(RATIOS), get_loss(name).f(RATIOS), rtol=0, atol=1e-8)
     assert_allclose(loss.f([0, *RATIOS]), get_loss(name).f([0, *RATIOS]), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize(("name", "g"), [("hinge", np.square), ("symmetric_kl", None)])
+def test_minimising_the_constructed_loss_afresh_leads_back_to_f(name, g):
+    loss = loss_from_divergence(get_loss(name).f, g)
+    assert_allclose(get_loss(loss.phi).f(RATIOS), get_loss(name).f(RATIOS), rtol=0, atol=1e-8)
 
 
 @pytest.mark.parametrize(

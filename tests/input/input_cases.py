@@ -65,8 +65,8 @@ def _neural(c):
 
 _SEARCH = {"kernel": "linear", "alpha": 0.01, "router": "surrogate", "max_rounds": 0, "cv": 2}
 TWO_STAGE = {
-    "default": lambda c: TwoStageClassifier(c, random_state=0),
-    "linear": lambda c: TwoStageClassifier(c, kernel="linear", random_state=0),
+    "default": lambda c: TwoStageClassifier(c, cv=2, random_state=0),
+    "linear": lambda c: TwoStageClassifier(c, kernel="linear", cv=2, random_state=0),
     "search": lambda c: TwoStageClassifierCV([c], price=0.1, random_state=0, **_SEARCH),
     "budget": lambda c: BudgetedDeferral(linear(c, max_rounds=0), 0.3, cv=2, random_state=0),
     "cascade": lambda c: ConfidenceCascade(c, cv=2, random_state=0),

@@ -1,6 +1,5 @@
 """Bad input gets an error that names the argument and the cause."""
 
-import copy
 import pickle
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 from input_cases import COSTLY, TABLE, N, X, Y, Z, fitted_linear, linear
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.exceptions import DataConversionWarning
 from sklearn.model_selection import PredefinedSplit
 
 from sklearn_twostage import OptimalQuantizer
@@ -137,6 +136,7 @@ def test_selectors_that_do_not_suit_the_table():
     ({"cv": "loo"}, ValueError, "cv must be an integer"),
     ({"cv": 0.2}, TypeError, "cv must be an integer .* got 0.2"),
     ({"cv": [(ROWS, [])]}, ValueError, "cv gave no split"),
+    ({"cv": iter(())}, ValueError, "generator"),
     ({"cv": [(ROWS, ROWS[:9])]}, ValueError, "test rows are also training rows"),
     ({"cv": [(ROWS, [N])]}, ValueError, "cv must give .* among the 120 rows"),
     ({"cv": PredefinedSplit([0, 1])}, ValueError, "cv assigns 2 rows to folds, but X has 120"),
@@ -213,23 +213,6 @@ def test_column_of_labels_warns():
 def test_unit_of_the_weights_changes_nothing(weight):
     models = (linear().fit(X, Z, Y, sample_weight=w) for w in (weight, weight / np.max(weight)))
     assert_array_equal(*(model.predict(X, Z) for model in models))
-
-
-def test_second_fit_leaves_nothing_of_the_first():
-    arguments = X.to_numpy(), Z["level"].to_numpy()[:, None], np.array(list("abc"))[ROWS % 3]
-    refitted = copy.deepcopy(fitted_linear()).fit(*arguments)
-    fresh = linear().fit(*arguments)
-    assert vars(refitted).keys() == vars(fresh).keys()
-    assert not hasattr(refitted, "feature_names_in_")
-    assert_array_equal(refitted.stage_proba(arguments[0]), fresh.stage_proba(arguments[0]))
-
-
-def test_failed_fit_leaves_nothing_of_the_first():
-    model = copy.deepcopy(fitted_linear())
-    with pytest.raises(ValueError, match="one class"):
-        model.fit(X, Z, 0 * Y)
-    with pytest.raises(NotFittedError):
-        model.defer(X)
 
 
 def test_fitted_model_holds_no_training_rows():

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import cache
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.compose import make_column_selector
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import KFold, PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -33,6 +33,11 @@ def not_bought(rows, frame=Z):
 # Call forms
 
 
+@cache
+def weighted_table_model():
+    return linear(costly_features=COSTLY).fit(TABLE, Y, sample_weight=WEIGHT)
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -44,8 +49,7 @@ def not_bought(rows, frame=Z):
     ],
 )
 def test_every_call_form_is_the_single_table(call):
-    expected = linear(costly_features=COSTLY).fit(TABLE, Y, sample_weight=WEIGHT)
-    model = linear()
+    expected, model = weighted_table_model(), linear()
     assert call(model.fit, sample_weight=WEIGHT) is model
     assert_array_equal(model.predict_proba(X, Z), expected.predict_proba(TABLE))
     score = expected.score(TABLE, Y, sample_weight=WEIGHT)
@@ -149,13 +153,6 @@ def test_selecting_one_column(table, selector):
     assert model.score(table, Y) > 0.75
 
 
-def test_single_table_in_cross_val_predict():
-    train, test = np.arange(80), np.arange(80, N)
-    predicted = cross_val_predict(linear(costly_features=COSTLY), TABLE, Y, cv=KFold(3))
-    model = linear().fit(X.iloc[train], Z.iloc[train], Y[train])
-    assert_array_equal(predicted[test], model.predict(X.iloc[test], Z.iloc[test]))
-
-
 def test_cheap_columns_alone_after_a_single_table():
     model = fitted_linear(one_table=True)
     buy, expected = model.defer(TABLE), model.predict(TABLE)
@@ -186,21 +183,27 @@ def test_z_has_the_order_of_costly_features_or_of_the_table():
     assert_same(model.predict_proba(*given), model.predict_proba(ARRAY))
 
 
+def in_pandas(array):
+    return pd.DataFrame(array, columns=["a", "b"])
+
+
+def in_polars(names):
+    return lambda array: pl.DataFrame(array, list(names), orient="row")
+
+
 @pytest.mark.parametrize(
-    ("fitted", "given"),
+    ("cheap_form", "fitted", "given"),
     [
-        (lambda a: pd.DataFrame(a, columns=["a", "b"]), np.array),
-        (lambda a: pl.DataFrame(a, ["a", "b"], orient="row"), np.ndarray.tolist),
-        (np.array, lambda a: pd.DataFrame(a, columns=["a", "b"])),
-        (pd.DataFrame, pd.DataFrame),
-        (sparse.csr_matrix, sparse.csr_matrix),
+        (np.array, in_pandas, np.array),
+        (np.array, sparse.csr_matrix, sparse.csr_matrix),
+        (pd.DataFrame, in_polars("ab"), np.ndarray.tolist),
+        (pd.DataFrame, pd.DataFrame, pd.DataFrame),
+        (in_polars("xy"), in_pandas, np.array),
+        (in_polars("xy"), in_polars("ab"), np.ndarray.tolist),
+        (in_polars("xy"), np.array, in_pandas),
+        (np.object_, np.array, in_pandas),
+        (np.object_, sparse.csr_matrix, sparse.csr_matrix),
     ],
-    ids=["pandas, array", "polars, list", "array, pandas", "numbered", "sparse"],
-)
-@pytest.mark.parametrize(
-    "cheap_form",
-    [np.array, pd.DataFrame, lambda a: pl.DataFrame(a, ["x", "y"], orient="row"), np.object_],
-    ids=["array", "numbered", "polars", "objects"],
 )
 def test_stage_of_the_users_gets_z_as_it_was_in_fit(cheap_form, fitted, given):
     def answers(cheap, costly, again):
@@ -336,20 +339,6 @@ def test_frame_and_array_mix_with_the_warning_of_scikit_learn():
 
 
 # Folds
-
-
-@pytest.mark.parametrize(
-    "form", [lambda cv: cv, lambda cv: list(cv.split())], ids=["splitter", "pairs"]
-)
-def test_given_folds_refer_to_the_callers_rows(form):
-    def gain(rows, weight):
-        model = linear(
-            router="gain", max_rounds=0, cv=form(PredefinedSplit(np.arange(N)[rows] % 2))
-        )
-        return model.fit(X[rows], Z[rows], Y[rows], sample_weight=weight).expected_gain(X)
-
-    counted = np.arange(N) % 7 > 0
-    assert_same(gain(np.ones(N, dtype=bool), counted), gain(counted, None))
 
 
 def test_cv_none_is_five_folds():

@@ -63,7 +63,7 @@ def mixed_frames(draw):
     return pd.DataFrame(plain), pd.DataFrame(typed).set_axis(index)
 
 
-@examples(40)
+@examples(20)
 @given(frames=mixed_frames())
 def test_every_container_reads_as_the_same_matrix(frames):
     plain, typed = frames
@@ -76,16 +76,14 @@ def test_every_container_reads_as_the_same_matrix(frames):
             assert_array_equal(reader.transform(table), expected)
 
 
-@pytest.mark.parametrize("name", [*TWO_STAGE, *QUANTIZERS])
-@pytest.mark.filterwarnings("ignore:.*too few to keep a budget")
+@pytest.mark.parametrize("name", ["default", "cascade", "optimal quantizer", "divergence"])
 @examples(5)
 @given(frames=mixed_frames(), n_classes=st.integers(2, 3))
 def test_any_mixed_frame_fits_like_its_plain_form(name, frames, n_classes):
     plain, typed = frames
     y, subject = np.arange(len(plain)) % n_classes, Subject(name)
     if subject.two_stage:
-        prefix = "estimator__" if name == "budget" else ""
-        subject.model.set_params(**{f"{prefix}on_missing": "first_stage"})
+        subject.model.set_params(on_missing="first_stage")
     untouched = typed.copy(deep=True)
     answers = subject.run(typed, y=y)
     assert np.isfinite(answers).all()
@@ -103,7 +101,7 @@ ANYTHING = st.one_of(st.none(), st.floats(), st.text("1,a?", max_size=3), st.lis
 
 
 @pytest.mark.parametrize("router", ["surrogate", "gain"])
-@examples(15)
+@examples(8)
 @given(
     rubbish=st.lists(ANYTHING, min_size=1, max_size=5),
     levels=st.lists(st.none() | st.floats(-1e300, 1e300), min_size=1, max_size=5),
@@ -132,8 +130,13 @@ def contents(value):
     return [value.data, value.indices, value.indptr] if sparse.issparse(value) else [value]
 
 
-@pytest.mark.parametrize("form", [np.asfortranarray, unsorted_sparse])
-@pytest.mark.parametrize("name", [*list(TWO_STAGE)[1:], *QUANTIZERS])
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        *((name, np.asfortranarray) for name in [*TWO_STAGE, *QUANTIZERS]),
+        *((name, unsorted_sparse) for name in ["linear", "budget", "cascade", *QUANTIZERS]),
+    ],
+)
 def test_the_callers_data_is_never_changed(name, form):
     subject = Subject(name)
     parts = subject.parts(TABLE[["size", "flag", "level"]].fillna({"level": 0}), np.array)

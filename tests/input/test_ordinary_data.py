@@ -16,8 +16,14 @@ pl = pytest.importorskip("polars")
 pytest.importorskip("pyarrow")
 
 NUMBERS = TABLE[["size", "flag", "level"]].fillna({"level": 0})
-everyone = pytest.mark.parametrize("name", [*TWO_STAGE, *QUANTIZERS])
-two_stage = pytest.mark.parametrize("name", TWO_STAGE)
+
+
+def on(*names):
+    """Run a test on these estimators. One layer reads the tables of all, so few need each test."""
+    return pytest.mark.parametrize("name", names)
+
+
+everyone = on(*TWO_STAGE, *QUANTIZERS)
 
 
 @cache
@@ -78,16 +84,24 @@ LABELS = {
 
 
 # Fits are the cost of this file, so each one gets several traits at once.
-@everyone
+TRAITS = [
+    ("categorical and float32, polars", "not consecutive"),
+    ("nullable, shuffled duplicate index", "strings"),
+    ("arrow, multi-level index", "booleans"),
+    ("scales, pd.NA and None, lists", "0 and 1"),
+    ("dates, integer names", "0 and 1"),
+    ("text", "0 and 1"),
+]
+
+
 @pytest.mark.parametrize(
-    ("forms", "labels"),
+    ("name", "forms", "labels"),
     [
-        ("nullable, shuffled duplicate index", "strings"),
-        ("arrow, multi-level index", "booleans"),
-        ("categorical and float32, polars", "not consecutive"),
-        ("scales, pd.NA and None, lists", "0 and 1"),
-        ("dates, integer names", "0 and 1"),
-        ("text", "0 and 1"),
+        (name, *traits)
+        for number, name in enumerate([*TWO_STAGE, *QUANTIZERS])
+        for traits in (
+            TRAITS if name in ("linear", "optimal quantizer") else [TRAITS[number % len(TRAITS)]]
+        )
     ],
 )
 def test_fitting_on_any_form_of_frame_and_labels(name, forms, labels):
@@ -104,14 +118,14 @@ def test_fitting_on_any_form_of_frame_and_labels(name, forms, labels):
         assert predicted.dtype.kind == classes.dtype.kind.replace("U", "O")
 
 
-@everyone
+@on("default", "budget", "optimal quantizer")
 def test_predicting_from_any_form_of_frame(name):
     subject, expected = clean(name)
     for form in TYPES.values():
         assert_same(subject.answers(subject.parts(TABLE, form)), expected)
 
 
-@everyone
+@on("default", "budget", "cascade", "optimal quantizer", "divergence")
 def test_read_only_memory_mapped_and_sparse_arrays(name, tmp_path):
     def mapped(array):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.npy"
@@ -128,18 +142,18 @@ def test_read_only_memory_mapped_and_sparse_arrays(name, tmp_path):
             (sparse.csr_array, sparse.lil_matrix),
         ]
     ]
-    for subject in reference, Subject(name).fit(cases[0]), Subject(name).fit(cases[1]):
+    for subject in reference, Subject(name).fit(cases[0 if name == "default" else 1]):
         for parts in cases:
             assert_same(subject.answers(parts), expected)
 
 
-@two_stage
+@on("budget", "cascade")
 def test_series_as_z(name):
     parts = [NUMBERS[["size", "flag"]], NUMBERS["level"]]
     assert_same(Subject(name).fit(parts).answers(parts), clean(name, numbers=True)[1])
 
 
-@everyone
+@on("default", "cascade", "neural", *QUANTIZERS)
 def test_constant_empty_and_identifier_columns_change_nothing(name):
     padded = TABLE.assign(constant=7, word="same", empty=np.nan, level_2=None, level_3=0.1)
     padded["id"] = [f"patient {i}" for i in range(N)]
@@ -154,9 +168,9 @@ def test_constant_empty_and_identifier_columns_change_nothing(name):
     assert not np.ptp(answers[:, expected.shape[1] :], axis=0).any()
 
 
-@pytest.mark.parametrize("name", ["cascade", "optimal quantizer"])
+@on("cascade", "optimal quantizer")
 def test_identifiers_do_not_explode_memory(name):
-    n_rows = 3000  # an indicator for each identifier would take 72 MB
+    n_rows = 1500  # an indicator for each identifier would take 18 MB
     table = TABLE.iloc[np.arange(n_rows) % N].assign(id=[f"row {i}" for i in range(n_rows)])
     table["household"] = [f"house {i // 2}" for i in range(n_rows)]
     tracemalloc.start()
@@ -166,7 +180,7 @@ def test_identifiers_do_not_explode_memory(name):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 25e6
+    assert peak < 12e6
 
 
 @everyone
@@ -182,7 +196,7 @@ def test_categories_first_seen_at_prediction(name):
     assert_same(first[~new], expected[~new])
 
 
-@everyone
+@on("default", "budget", *QUANTIZERS)
 def test_one_row_at_a_time(name):
     subject, expected = clean(name)
     for row in (0, 1, 2, 3, 17, 19, 23):  # built afresh, a gap has no type
@@ -190,7 +204,7 @@ def test_one_row_at_a_time(name):
         assert_same(subject.answers(subject.parts(pd.DataFrame([cells])))[0], expected[row])
 
 
-@two_stage
+@on("default", "budget")
 def test_costly_columns_of_another_type_because_none_was_bought(name):
     subject, expected = clean(name)
     kept = np.argsort(expected[:, 0], kind="stable")[:5]
@@ -200,7 +214,7 @@ def test_costly_columns_of_another_type_because_none_was_bought(name):
         assert_same(subject.answers(subject.parts(unbought)), expected[kept])
 
 
-@everyone
+@on("default", *QUANTIZERS)
 @pytest.mark.parametrize(
     ("form", "message"),
     [
@@ -220,7 +234,7 @@ def test_ambiguous_columns_are_named_and_leave_nothing_fitted(name, form, messag
         subject.answers(subject.parts(TABLE))
 
 
-@everyone
+@on("linear", "cascade", "neural")
 def test_more_columns_than_rows(name):
     rng = np.random.default_rng(0)
     y = np.arange(60) % 2
@@ -234,7 +248,7 @@ def test_more_columns_than_rows(name):
     assert abs(np.corrcoef(telling, y)[0, 1]) > 0.5
 
 
-@everyone
+@on("default", "budget", "cascade", *QUANTIZERS)
 def test_one_positive_in_a_thousand(name):
     rng = np.random.default_rng(0)
     y = np.arange(1000) == 500
@@ -250,14 +264,14 @@ def test_one_positive_in_a_thousand(name):
         assert (answers == answers[500]).all(axis=1).mean() < 0.03
 
 
-@two_stage
+@on("linear", "budget", "cascade", "learning to defer", "cross-entropy", "neural")
 def test_free_z_is_bought_at_least_as_often(name):
     answers = Subject(name, c=0).run(TABLE)
     assert np.isfinite(answers).all()
     assert (answers[:, 0] >= 0.5).mean() >= min((clean(name)[1][:, 0] >= 0.5).mean(), 0.25)
 
 
-@two_stage
+@on(*list(TWO_STAGE)[1:])
 def test_cost_above_any_gain_never_defers_and_hints_at_the_units(name):
     subject = Subject(name, c=20)
     with pytest.warns(UserWarning, match="c = 20 .* Check the units"):

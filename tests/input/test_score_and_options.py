@@ -91,8 +91,11 @@ def test_same_costs_in_another_form_change_nothing(c, matrix):
     assert_array_equal(model.predict(X, Z), with_matrix().predict(X, Z))
 
 
-@pytest.mark.parametrize("router", ["surrogate", "gain"])
-@pytest.mark.parametrize("y", [Y, Y + (X["size"] > 30).to_numpy()], ids=["2 classes", "3 classes"])
+@pytest.mark.parametrize(
+    ("router", "y"),
+    [("surrogate", Y), ("gain", Y + (X["size"] > 30).to_numpy())],
+    ids=["2 classes", "3 classes"],
+)
 def test_outputs_agree_and_come_from_the_stage_that_answers(router, y):
     model = linear(router=router).fit(X, Z, y)
     buy, proba = model.defer(X), model.predict_proba(X, Z)

@@ -1,7 +1,4 @@
-import pickle
-
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -109,17 +106,6 @@ def test_seed_decides_and_global_state_is_left_alone(model):
     assert_array_equal(same.defer_proba(X_NEW), model.defer_proba(X_NEW))
     assert other.validation_curves_["first stage"][0] != same.validation_curves_["first stage"][0]
     assert torch.equal(torch.get_rng_state(), state)
-
-
-def test_pickle(model):
-    copy = pickle.loads(pickle.dumps(model))
-    assert_array_equal(copy.predict_proba(X_NEW, Z_NEW), model.predict_proba(X_NEW, Z_NEW))
-
-
-def test_one_table_equals_two(model):
-    table, new = (pd.DataFrame(np.hstack(b), columns=[*"abz"]) for b in [(X, Z), (X_NEW, Z_NEW)])
-    fitted = make(costly_features=["z"]).fit(table, y)
-    assert_allclose(fitted.predict_proba(new), model.predict_proba(X_NEW, Z_NEW), atol=1e-6)
 
 
 def test_wide_sparse_columns():

@@ -1,14 +1,8 @@
-import subprocess
 import sys
 
 import pytest
 
 from sklearn_twostage import neural
-
-
-def test_torch_is_imported_only_on_first_use():
-    script = "import sys, sklearn_twostage.neural; assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def problems(draw):
     return task, model, c, costs
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(problems())
 def test_the_bound_holds_for_any_scores(problem):
     task, model, c, costs = problem

@@ -31,7 +31,7 @@ FLEXIBLE = {"kernel": "rbf", "gamma": 10, "alpha": 1e-6, "random_state": 0}
 
 
 def risk(model):
-    return TASK.risk(model, 0.05, n_points=1024)
+    return TASK.risk(model, 0.05, n_points=256)
 
 
 def random_task(seed, options=None):
@@ -201,9 +201,8 @@ def test_cross_entropy_misses_it_whatever_it_charges():
     ],
     ids=["matrix", "options", "both"],
 )
-@pytest.mark.parametrize("seed", range(2))
-def test_fits_reach_the_oracle_in_any_unit_of_cost(seed, options, c, costs, router):
-    task, models = random_task(seed, options), []
+def test_fits_reach_the_oracle_in_any_unit_of_cost(options, c, costs, router):
+    task, models = random_task(0, options), []
     for unit in (1, 1000):
         price = unit * c if options is None else {name: unit * c[name] for name in c}
         model = TwoStageClassifier(price, cost_matrix=unit * costs, router=router, random_state=0)

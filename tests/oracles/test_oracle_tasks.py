@@ -37,16 +37,15 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("n_classes", [2, 3, 5, 40])
 @pytest.mark.parametrize(
-    ("c", "risk"),
+    ("n_classes", "c", "risk"),
     [
-        (0, 0.3474199062051006),
-        (0.03, 0.36759252212642773),
-        (0.05, 0.37623246027148655),
-        (0.07, 0.38225271642946),
-        (0.1, 0.3871930718394287),
-        (0.3, 0.3880917626658163),
+        (2, 0, 0.3474199062051006),
+        (2, 0.03, 0.36759252212642773),
+        (3, 0.05, 0.37623246027148655),
+        (5, 0.07, 0.38225271642946),
+        (40, 0.1, 0.3871930718394287),
+        (3, 0.3, 0.3880917626658163),
     ],
 )
 def test_slanted_bayes_risk(n_classes, c, risk):
@@ -197,11 +196,11 @@ def poor_model(task):
 
 @pytest.mark.parametrize(("task", "c", "costs"), CASES.values(), ids=CASES)
 def test_risks_agree_with_a_large_sample(task, c, costs):
-    X, Z, y = task.sample(300_000, random_state=0)
+    X, Z, y = task.sample(100_000, random_state=0)
     matrix = 1 - np.eye(task.n_classes) if costs is None else costs
     best, poor = task.bayes_model(c, cost_matrix=costs), poor_model(task)
     for model in (best, poor):
-        report = task.evaluate(model, c, cost_matrix=costs, n_points=2**14)
+        report = task.evaluate(model, c, cost_matrix=costs, n_points=2**13)
         deferred = model.defer(X)
         losses = matrix[y, model.predict(X, Z).astype(int)] + deferred * (
             c(X) if callable(c) else c

@@ -44,11 +44,13 @@ if HAS_TORCH:
 LOADER = """
 import pickle, sys
 import joblib
+from sklearn_twostage import neural, solvers
 
 with open("models.pickle", "rb") as file:
     loaded = pickle.load(file) + joblib.load("models.joblib", mmap_mode="r")
 joblib.dump([getattr(model, method)(table) for model, method, table in loaded], "answers.joblib")
-assert "cvxpy" not in sys.modules
+solvers.solve_hinge([[-1], [1]], [0, 1], alpha=1)
+assert not {"cvxpy", "torch"} & set(sys.modules)
 """
 
 
@@ -143,7 +145,7 @@ def test_models_answer_alike_after_pickling(fitted):
         assert_same(getattr(loaded, method)(table), getattr(model, method)(table), repr(model))
 
 
-def test_models_answer_alike_in_another_process_which_imports_no_cvxpy(fitted, tmp_path):
+def test_models_answer_alike_in_another_process_which_imports_no_cvxpy_or_torch(fitted, tmp_path):
     calls = [
         (model, method, table)
         for model, table in fitted

@@ -6,7 +6,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_twostage import OptimalQuantizer, QuantizedClassifier, SurrogateDivergence
 
-ESTIMATORS = [SurrogateDivergence(), OptimalQuantizer(), QuantizedClassifier()]
+ESTIMATORS = [
+    SurrogateDivergence(),
+    OptimalQuantizer(),
+    QuantizedClassifier(max_cells=9, n_restarts=0),
+]
 
 
 @parametrize_with_checks(ESTIMATORS)
@@ -19,7 +23,6 @@ def test_estimator_checks(estimator, check):
     "estimator",
     [
         SurrogateDivergence(),
-        OptimalQuantizer(),
         OptimalQuantizer(encode="onehot-dense"),
         QuantizedClassifier(max_cells=2, n_restarts=0),
     ],

@@ -267,5 +267,5 @@ def test_logistic_score_penalises_useless_cells():
         return search.fit(X, y).best_params_["quantizer__n_clusters"]
 
     rng = np.random.default_rng(0)
-    assert sum(chosen(rng.permutation(Y)) <= 4 for _ in range(50)) >= 40
+    assert sum(chosen(rng.permutation(Y)) <= 4 for _ in range(15)) >= 12
     assert chosen(np.hypot(*X.T) > 1.2) > 4

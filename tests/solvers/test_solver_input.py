@@ -1,7 +1,5 @@
 """Input forms, refusals, failures and memory."""
 
-import subprocess
-import sys
 import tracemalloc
 
 import cvxpy as cp
@@ -135,14 +133,6 @@ def test_cvxpy_failure_is_explained(monkeypatch, raises):
     monkeypatch.setattr(cp.Problem, "solve", solve)
     with pytest.raises(RuntimeError, match=r"solver='cvxpy' failed.*solver='newton'"):
         solve_hinge(X, y, alpha=0.1, solver="cvxpy")
-
-
-def test_cvxpy_is_imported_only_by_its_solver():
-    code = (
-        "import sys; from sklearn_twostage.solvers import solve_hinge;"
-        "solve_hinge([[-1], [1]], [0, 1], alpha=1); print('cvxpy' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
 @pytest.mark.parametrize(("coupling", "factored"), [(1 + 1e-11, 1), (2, 0)])

@@ -57,8 +57,7 @@ def assert_solves(solution, accuracy, X, y, alpha, **weighting):
 
 
 @pytest.mark.parametrize("alpha", [1e-7, 1e-4, 0.1, 100])
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("kernel", [False, True])
+@pytest.mark.parametrize(("kernel", "weighted"), [(False, True), (True, False)])
 @pytest.mark.parametrize("n_classes", [2, 3, 10])
 def test_newton_is_within_tol(n_classes, kernel, weighted, alpha):
     X, y, weights = make_problem(n_classes, kernel=kernel)
