@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -11,7 +11,9 @@ from sklearn.utils.metaestimators import available_if
 from .._data.checks import check_choice, check_number
 from .._data.costs import check_costs
 from .._data.folds import make_folds
+from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
+from .._data.warn import warn_caller
 from .._hinge.assembly import Recipe, assemble_problem, warn_if_collapsed
 from .._hinge.block import Solver
 from .._hinge.descent import SurrogateTrainer
@@ -21,9 +23,13 @@ from .._hinge.rounds import GainTrainer
 from .._learners.kernel import Kernel
 from .._state import draw_seed
 from .._typing import Cost, Floats, Seed, Table
-from ..solvers._limits import SOLVERS, check_limits
+from ..solvers._limits import SOLVERS, check_classes
 from .base import Learner, progress_log
+from .direct import DirectTrainer, stage_kinds
 from .one_purchase import TwoStagePredictor
+
+#: What ``solver_`` says of a stage whose hinge scores follow from its probabilities.
+_EXACT = "closed form"
 
 
 def _has_gain_router(model: Any) -> bool:
@@ -36,9 +42,18 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     """Classify from cheap features, and buy costly ones only where they pay.
 
     A first stage sees the cheap columns X. A second stage also sees the costly columns Z.
-    A router, which sees only X, defers a row to the second stage at the cost ``c``. Each stage
-    is a hinge classifier on its own features, and the stages are trained together with the
-    router on the surrogate hinge_c. Raw frames need no preprocessing.
+    A router, which sees only X, defers a row to the second stage at the cost ``c``. Raw frames
+    need no preprocessing.
+
+    By default each stage is a blend of boosted trees, kernel ridge regression, an additive model
+    and extra trees. The stages are fitted separately, and the router learns from their
+    out-of-fold predictions how much error Z would remove.
+
+    The method of Regol et al. is ``TwoStageClassifier(kernel="rbf", router="surrogate")``. There
+    each stage ends in a *hinge head*, a linear classifier of its features under the multiclass
+    hinge loss, and the heads are trained together with the router. The stages get such heads
+    whenever `kernel`, `alpha` or `solver` is set, `router` is ``"surrogate"``, or some stage is
+    neither a blend nor a classifier. `tol`, `max_iter` and `max_rounds` apply only then.
 
     Parameters
     ----------
@@ -56,8 +71,8 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     kernel : str or callable, default="auto"
         ``"linear"``, a name that ``pairwise_kernels`` knows, or a function of two rows or of
         two matrices. ``"auto"`` is the best choice for tables and may improve between releases.
-        It blends the cross-fitted probabilities of four learners; it is ``"linear"`` on wide
-        sparse data and ``"rbf"`` on fewer than 50 rows.
+        It is the blend, except that it is ``"linear"`` on wide sparse data and ``"rbf"`` on fewer
+        than 50 rows. The blend ignores the next four parameters, and warns if they are set.
     gamma : float, default=None
         Width of the kernel, on standardised columns. None is 1 over their total variance.
     degree : float, default=3
@@ -86,8 +101,8 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     first_stage : estimator, default=None
         A transformer or classifier for the raw cheap columns. A transformer is fitted once, on
         all rows, and `kernel` applies after it. A classifier is cross-fitted, unless it is a
-        ``FrozenEstimator``, and its scores go straight to the hinge head. None encodes, imputes
-        and scales the columns.
+        ``FrozenEstimator``, and its scores are calibrated on the held-out rows. None encodes,
+        imputes and scales the columns.
     second_stage : estimator, default=None
         The same for the cheap and costly columns together. Each option gets a clone.
     cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None
@@ -121,9 +136,10 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     kernel_ : list of length n_options + 1
         Each stage's features: a kernel, ``"blend"`` or ``"classifier"``.
     alpha_ : ndarray of shape (n_options + 1,)
-        Each stage's penalty.
+        The penalty on each stage's hinge head, and 0 without heads.
     solver_ : list of str
-        Each stage's solver.
+        The solver of each stage's hinge head, and ``"closed form"`` without heads: see
+        :meth:`hinge_scores`.
     router_ : str
         ``"gain"`` or ``"surrogate"``.
     objective_history_ : ndarray of shape (`n_rounds_` + 1,)
@@ -131,9 +147,9 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         rises. It is the penalised hinge_c risk with the surrogate router, and the out-of-fold
         0-1-c risk with the gain router, in units of the worst error.
     n_rounds_ : int
-        Number of joint rounds kept.
+        Number of joint rounds kept, which is 0 without hinge heads.
     n_iter_ : int
-        Number of solver iterations that led to the stages.
+        Number of solver iterations that led to the hinge heads, and 1 without them.
     n_features_in_ : int
         Number of columns of X in :meth:`fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -243,25 +259,44 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     def _fit(self, data: TrainingData) -> None:
         self._keep(self._prepare(data).train(data.costs))
 
-    def _prepare(self, data: TrainingData) -> GainTrainer | SurrogateTrainer:
+    def _prepare(self, data: TrainingData) -> DirectTrainer | GainTrainer | SurrogateTrainer:
         """Do all the work that does not depend on the cost."""
-        check_limits("subgradient", len(data.y), 1, len(data.classes))  # the loosest limits
-        log = progress_log(self)
-        seed = draw_seed(self.random_state)
-        folds = make_folds(self.cv, data, seed)
+        check_classes(len(data.y), len(data.classes))
+        log, seed = progress_log(self), draw_seed(self.random_state)
+        folds, stages = make_folds(self.cv, data, seed), (self.first_stage, self.second_stage)
         self.router_ = "gain" if self.router == "auto" else self.router
+        if self.kernel == self.alpha == self.solver == "auto" and self.router_ == "gain":
+            self.kernel_ = stage_kinds(stages, data, folds)
+            if "head" not in self.kernel_:
+                self.alpha_, self.solver_ = (
+                    np.zeros(len(self.kernel_)),
+                    [_EXACT] * len(self.kernel_),
+                )
+                self._warn_if_unused()
+                return DirectTrainer(stages, data, folds, seed, self.n_jobs, log)
+
         solver = Solver(self.solver, self.tol, self.max_iter, seed)
-        stages = (self.first_stage, self.second_stage)
         recipe = Recipe(*stages, self._kernel(), self.alpha, solver, self.router_, self.n_jobs)
         problem, self.kernel_ = assemble_problem(recipe, data, folds, log)
         self.alpha_ = np.array([block.alpha for block in problem.blocks])
         self.solver_ = [block.solver.name for block in problem.blocks]
+        self._warn_if_unused()
         log(f"chose kernel {self.kernel_}, alpha {self.alpha_} and solver {self.solver_}")
         trainer_class = GainTrainer if self.router_ == "gain" else SurrogateTrainer
         trainer = trainer_class(problem, self.max_rounds, log)
         if self.kernel == "linear" and self.kernel_[0] == "linear":
             warn_if_collapsed(problem.blocks[0], trainer.initial_head.coef)
         return trainer
+
+    def _warn_if_unused(self) -> None:
+        """Name the kernel's settings that were given, but that "auto" found no use for."""
+        names = ["degree", "coef0"] + ["gamma", "n_components"] * ("rbf" not in self.kernel_)
+        given = [name for name in names if getattr(self, name) != getattr(Kernel, name)]
+        if self.kernel == "auto" and given:
+            warn_caller(
+                f'kernel="auto" ignores {" and ".join(given)}. Name a kernel, such as "rbf" or '
+                '"poly", or leave these at their defaults.'
+            )
 
     def _keep(self, outcome: Outcome) -> None:
         self._policy_ = outcome.policy
@@ -282,11 +317,23 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         Returns
         -------
         scores : ndarray of shape (n_samples, n_options + 1, n_classes)
-            They sum to zero over the classes, and are NaN where Z was not bought.
+            They sum to zero over the classes, and are NaN where Z was not bought. A stage
+            without a hinge head gives the scores that minimise the hinge loss under its
+            probabilities: 1 for the class that it predicts, and ``-1 / (n_classes - 1)`` for
+            the others. Use :meth:`stage_proba` to rank its rows.
         """
         self._fitted_layout()
-        stages = cast(list[HingeStage], self._policy_.stages)
-        return self._stage_outputs(X, Z, lambda stage, inputs: stages[stage].scores(inputs))
+        return self._stage_outputs(X, Z, self._scores)
+
+    def _scores(self, number: int, inputs: StageInputs) -> Floats:
+        stage = self._policy_.stages[number]
+        if isinstance(stage, HingeStage):
+            return stage.scores(inputs)
+        best, n_classes = (
+            self._task(inputs.blocks[0]).decide(stage(inputs).output),
+            len(self.classes_),
+        )
+        return np.where(best[:, None] == np.arange(n_classes), 1, -1 / (n_classes - 1))
 
     @available_if(_has_gain_router)
     def expected_gain(self, X: Table) -> Floats:

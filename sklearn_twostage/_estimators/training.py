@@ -110,7 +110,8 @@ class Training:
         for node in set(graph.nodes) - set(self.stages):  # no row has it, so no row will go there
             self.table.views[node] = self.table.views[()]
             self.table.weights[node] = np.zeros(len(self.table.y))
-        routers, _ = fit_routers(graph, self.table, prices.take(self.sample), self.seed)
+        prices = prices.take(self.sample)
+        routers, self.outlook = fit_routers(graph, self.table, prices, self.seed)
         self.log("fitted the routers")
         return Policy(
             graph, [self.stages.get(node, self.stages[()]) for node in graph.nodes], routers

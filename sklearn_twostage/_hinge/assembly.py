@@ -26,6 +26,7 @@ from .._learners.features import (
     pool_learners,
 )
 from .._learners.kernel import Kernel, KernelMap, fingerprints
+from .._learners.stage import FEW_ROWS
 from .._tasks.classes import Classes
 from .._typing import Bools, Ints, Matrix
 from ..solvers._limits import check_limits
@@ -33,8 +34,6 @@ from .block import HingeBlock, Solver
 from .head import LinkKind
 from .problem import Problem
 
-#: Fewer rows than this can't tell models apart out of fold.
-_FEW_ROWS = 50
 #: Newton's method factorises a matrix of this order for each class.
 _MAX_NEWTON_WIDTH, _MAX_NEWTON_ENTRIES = 2000, 10**8
 
@@ -118,7 +117,7 @@ def _plan(template: Any, inputs: StageInputs, targets: Targets, recipe: Recipe) 
     if kernel.function == "auto":
         if sparse.issparse(first_row):
             kernel = replace(kernel, function="linear")
-        elif len(inputs) < _FEW_ROWS or not targets.folds:
+        elif len(inputs) < FEW_ROWS or not targets.folds:
             kernel = replace(kernel, function="rbf")
         else:
             jobs = blend_jobs(map_rows(columns, len(inputs)), targets, seed)
@@ -187,7 +186,7 @@ def _block(
     else:
         rows = np.flatnonzero(known)[:10_000]
         patterns = np.unique(fingerprints(features[rows], 0) + np.pi * data.y[rows])
-        alpha = min(1e-3, 1 / data.weight.sum()) if len(patterns) < _FEW_ROWS else np.nan
+        alpha = min(1e-3, 1 / data.weight.sum()) if len(patterns) < FEW_ROWS else np.nan
     n_rows, width = features.shape
     solver = _choose_solver(
         recipe.solver, n_rows, width, len(data.classes), sparse.issparse(features)

@@ -1,133 +1,115 @@
-"""The learners behind ``kernel="auto"``.
+"""The learners behind ``kernel="auto"``, for classes and for numbers.
 
 Boosted trees find thresholds, extra trees local structure, kernel ridge smooth interactions,
-and an additive logistic model is the steadiest on few rows. Their sizes depend only on the
-shape of the data.
+and an additive model is the steadiest on few rows and follows sharp steps. Each gives class
+probabilities or, where ``Targets.classes`` is None, one column of numbers.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 
-from .._typing import Floats, Ints
-from .crossfit import (
-    ClassifierScorer,
-    Job,
-    Piece,
-    Scorer,
-    Targets,
-    fit_all_rows,
-    fit_fold,
-    fit_scorer,
-)
-from .smooth import AdditiveBasis, Warp, fit_kernel_ridge
+from .._typing import Floats
+from .additive import fit_additive
+from .boosting import fit_boosted
+from .crossfit import Job, Models, Piece, Scorer, Targets
+from .encoder import row_blocks
+from .forest import Forest, extra_trees, mean_of
+from .jumps import find_jumps
+from .objective import as_output, training_sets, truth_of
+from .smooth import AdditiveBasis, Warp, fit_kernel_ridge, ridge_size
 
-#: Boosting grows a tree for each class, and scans every column for each split.
+#: Boosting keeps a score for each class and row, and scans a third of the columns for each split.
 _MAX_BOOSTED_CLASSES, _MAX_BOOSTED_COLUMNS = 30, 1000
+#: Each learner fits on at most so many rows that its largest array has this many cells. It only
+#: predicts the other rows. Trees gain the most from further rows, and so get the most.
+_JUMP_CELLS, _ADDITIVE_CELLS, _KERNEL_CELLS = 10**6, 5 * 10**6, 2 * 10**7
+_BOOSTED_ROWS, _FOREST_ROWS = 300_000, 30_000
+#: No learner is held to fewer rows than this, however wide the table.
+_LEAST_ROWS = 5000
+#: The extra trees of each fold.
+_TREES = 10
 
 
 def blend_jobs(columns: Floats, targets: Targets, seed: int) -> list[list[Job]]:
     """Return the jobs of each learner."""
-    n_rows, width = columns.shape
+    width, n_outputs = columns.shape[1], targets.n_outputs
     warp = Warp(columns)
-    forest = partial(
-        ExtraTreesClassifier,
-        max_features=int(max(np.sqrt(width), min(0.4 * width, 24))),
-        min_samples_leaf=max(2, n_rows // 10_000),
-        random_state=seed,
-    )
-    learners: list[list[Job]] = [
-        [partial(fit_kernel_ridge, warp, columns, targets, seed)],
-        [partial(_fit_additive, warp, columns, targets)],
-        [
-            partial(fit_all_rows, forest(n_estimators=40), columns, targets),
-            *(
-                partial(fit_fold, forest(n_estimators=15), columns, targets, f)
-                for f in targets.folds
-            ),
-        ],
+    sample, known = _sample(columns, targets, _JUMP_CELLS // n_outputs // 10, seed)
+    jumps = find_jumps(sample, truth_of(known), seed)
+    additive = partial(fit_additive, basis=AdditiveBasis(warp, columns), jumps=jumps)
+    learners: list[tuple[Callable[..., Models], int]] = [
+        (partial(fit_kernel_ridge, warp=warp, seed=seed), _KERNEL_CELLS // ridge_size(targets)),
+        (additive, _ADDITIVE_CELLS // (4 * (width + n_outputs))),
+        (partial(_fit_forest, seed=seed), _FOREST_ROWS),
     ]
-    if len(targets.classes) <= _MAX_BOOSTED_CLASSES and width <= _MAX_BOOSTED_COLUMNS:
-        learners.insert(0, [partial(_fit_boosted, columns, targets, seed)])
-    return learners
+    if n_outputs <= _MAX_BOOSTED_CLASSES and width <= _MAX_BOOSTED_COLUMNS:
+        boosted = partial(fit_boosted, jumps=jumps, seed=seed)
+        learners.insert(0, (boosted, _BOOSTED_ROWS * 2 // max(n_outputs, 2)))
+    return [[partial(_cross_fit, *learner, columns, targets, seed)] for learner in learners]
 
 
-def _probe(targets: Targets) -> tuple[Ints, Ints]:
-    """Return the split on which a learner tunes itself: the first fold, if it is large enough."""
-    rows = np.arange(len(targets.y))
-    if min(map(len, targets.folds[0])) >= len(rows) // 10:
-        return targets.folds[0]
-    return rows[rows % 3 > 0], rows[::3]
+def _sample(columns: Floats, targets: Targets, size: int, seed: int) -> tuple[Floats, Targets]:
+    size = max(size, _LEAST_ROWS)
+    if len(columns) <= size:
+        return columns, targets
+    used = np.random.default_rng(seed).permutation(len(columns)) < size
+    return columns[used], targets.where(used)
 
 
-def _log_loss(proba: Floats, targets: Targets, rows: Ints) -> float:
-    of_truth = proba[np.arange(len(rows)), targets.y[rows]]
-    return float(-targets.weight[rows] @ np.log(of_truth + 1e-9))
+def _cross_fit(
+    fit: Callable[..., Models], max_rows: int, columns: Floats, targets: Targets, seed: int
+) -> Piece:
+    of_folds, final = fit(*_sample(columns, targets, max_rows, seed))
+    held_out = [
+        (test[rows], model(columns[test[rows]]))
+        for model, (_, test) in zip(of_folds, targets.folds, strict=True)
+        for rows in row_blocks(len(test), columns.shape[1] + targets.n_outputs)
+    ]
+    return Piece(held_out, final)
 
 
-def _other_folds(
-    model: Any, table: Floats, targets: Targets, probe: tuple[Ints, Ints], probed: Floats
-) -> list[tuple[Ints, Floats]]:
-    """Return out-of-fold probabilities, without fitting the probe's fold again."""
-    return [
-        (
-            fold[1],
-            probed if fold is probe else fit_scorer(model, table, targets, fold[0])(table[fold[1]]),
+@dataclass(frozen=True)
+class ForestScorer:
+    forest: Forest
+    is_number: bool
+
+    def __call__(self, columns: Floats) -> Floats:
+        return as_output(self.forest(columns), self.is_number)
+
+
+def _fit_forest(columns: Floats, targets: Targets, seed: int) -> Models:
+    (n_rows, width), is_number = columns.shape, targets.classes is None
+    sets, final = training_sets(targets)
+    forests = []
+    for k, rows in enumerate(sets):
+        rows = rows if len(rows) else np.arange(n_rows)
+        forests.append(
+            extra_trees(
+                columns[rows],
+                targets.y[rows],
+                targets.relative_weight(rows),
+                # A model that answers alone needs as many trees as several together.
+                _TREES * (1 if k < len(targets.folds) else 3),
+                seed + k,
+                n_classes=None if is_number else targets.n_outputs,
+                max_features=int(max(np.sqrt(width), min(0.6 * width, 20))),
+                # Classes stop a tree where its rows agree. Numbers never do.
+                min_samples_leaf=max(3 if is_number else 1, n_rows // 5000),
+            )
         )
-        for fold in targets.folds
-    ]
-
-
-def _fit_boosted(columns: Floats, targets: Targets, seed: int) -> Piece:
-    model = HistGradientBoostingClassifier(
-        learning_rate=0.15,
-        max_iter=80,
-        max_leaf_nodes=int(np.clip(0.75 * np.cbrt(len(columns)), 4, 63)),
-        min_samples_leaf=10,
-        l2_regularization=1.0,
-        max_features=0.5,
-        early_stopping=False,  # its own validation split fails on a class of one row
-        random_state=seed,
-    )
-    train, test = probe = _probe(targets)
-    scorer = fit_scorer(model, columns, targets, train)
-    best, n_trees, probed = np.inf, model.max_iter, None
-    if isinstance(scorer, ClassifierScorer):
-        for size, proba in enumerate(
-            map(scorer.widen, model.staged_predict_proba(columns[test])), 1
-        ):
-            if (loss := _log_loss(proba, targets, test)) < best:
-                best, n_trees, probed = loss, size, proba
-    probed = scorer(columns[test]) if probed is None else probed
-    held_out = _other_folds(model.set_params(max_iter=n_trees), columns, targets, probe, probed)
-    model.set_params(max_iter=int(1.25 * n_trees))  # more rows support more trees
-    return Piece(held_out, fit_scorer(model, columns, targets, None))
+    of_folds = [ForestScorer(forest, is_number) for forest in forests[: len(targets.folds)]]
+    return of_folds, ForestScorer(mean_of(forests[final]), is_number)
 
 
 @dataclass(frozen=True)
 class AdditiveScorer:
+    """The additive model of format 1, which holds a ``LogisticRegression``."""
+
     basis: AdditiveBasis
     logistic: Scorer
 
     def __call__(self, columns: Floats) -> Floats:
         return self.logistic(self.basis(columns))
-
-
-def _fit_additive(warp: Warp, columns: Floats, targets: Targets) -> Piece:
-    basis = AdditiveBasis(warp, columns)
-    design = basis(columns)
-    train, test = probe = _probe(targets)
-    model = LogisticRegression(tol=1e-3, max_iter=1000, warm_start=True)
-    best: tuple[float, float, Floats] = (np.inf, 0.0, np.empty(0))
-    for C in 0.01 * 5.0 ** np.arange(6):
-        proba = fit_scorer(model.set_params(C=C), design, targets, train)(design[test])
-        if (loss := _log_loss(proba, targets, test)) >= best[0]:
-            break
-        best = (loss, C, proba)
-    model.set_params(C=best[1], warm_start=False)
-    held_out = _other_folds(model, design, targets, probe, best[2])
-    return Piece(held_out, AdditiveScorer(basis, fit_scorer(model, design, targets, None)))

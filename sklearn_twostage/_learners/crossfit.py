@@ -1,6 +1,6 @@
 """Out-of-fold class probabilities from scikit-learn classifiers."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeAlias
@@ -29,8 +29,8 @@ from .._typing import Bools, Floats, Ints, Table
 class Targets:
     """All that is known of a stage's training rows, apart from their columns."""
 
-    y: Ints
-    classes: np.ndarray
+    y: np.ndarray  # positions in classes, or the numbers to predict
+    classes: Any  # None if y holds numbers
     weight: Floats
     folds: Folds
 
@@ -39,6 +39,15 @@ class Targets:
         """Return the targets of the rows that have a stage's columns."""
         own_folds = [fold for fold in restrict_folds(folds, rows) if len(fold[1])]
         return cls(data.y[rows], data.classes, data.weight[rows], own_folds)
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.classes is None else len(self.classes)
+
+    def where(self, mask: Bools) -> "Targets":
+        """Return the targets of some rows, with the same number of folds."""
+        folds = restrict_folds(self.folds, mask)
+        return Targets(self.y[mask], self.classes, self.weight[mask], folds)
 
     def relative_weight(self, rows: Ints | slice = slice(None)) -> Floats | None:
         """Return weights of mean 1 for a classifier's ``fit``, or None if all are equal."""
@@ -50,6 +59,10 @@ class Scorer(Protocol):
     """A fitted model that gives a probability to every class of the problem."""
 
     def __call__(self, table: Table, /) -> Floats: ...
+
+
+#: A learner's model for each fold, and its model for new rows.
+Models: TypeAlias = tuple[Sequence[Scorer], Scorer]
 
 
 @dataclass
@@ -68,18 +81,19 @@ def run_jobs(
     jobs: Sequence[Callable[[], Any]], n_jobs: int | None, log: Callable[[str], Any] = str
 ) -> list[Any]:
     """Run jobs in one flat batch, so that joblib can share the cores out among them."""
-    results: list[Any] = []
-    if jobs:
-        parallel = Parallel(n_jobs=n_jobs, return_as="generator")
-        for result in parallel(delayed(job)() for job in jobs):
-            results.append(result)
-            log(f"finished {len(results)} of {len(jobs)} jobs")
-    return results
+
+    def calls() -> Iterator[Any]:
+        # Starts are logged, not ends: the multiprocessing backend returns only whole batches.
+        for number, job in enumerate(jobs, 1):
+            log(f"starting job {number} of {len(jobs)}")
+            yield delayed(job)()
+
+    return Parallel(n_jobs=n_jobs, pre_dispatch="n_jobs", batch_size=1)(calls()) if jobs else []
 
 
 def assemble(pieces: Iterable[Piece], targets: Targets) -> tuple[Scorer, Floats, Bools]:
     """Return a learner's model, its mean out-of-fold probabilities, and the rows that have any."""
-    total = np.zeros((len(targets.y), len(targets.classes)))
+    total = np.zeros((len(targets.y), targets.n_outputs))
     count = np.zeros(len(total))
     model = None
     for piece in pieces:

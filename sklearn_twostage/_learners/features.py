@@ -18,7 +18,7 @@ from .._typing import Bools, Floats, Matrix
 from .crossfit import Piece, Scorer, Targets, as_input_of, assemble, copy_of, fit_weighted
 from .encoder import Encoder, row_blocks, stays_sparse
 from .kernel import KernelMap
-from .pool import Pool, class_shares, fit_pool
+from .pool import Pool, pool_probabilities
 
 
 def with_constant(features: Matrix) -> Matrix:
@@ -128,11 +128,8 @@ def pool_learners(
     """Return the map, the training rows' out-of-fold features, and which rows have them."""
     scorers, held_out, covered = zip(*(assemble(own, targets) for own in pieces), strict=True)
     weight = covered[0] * targets.weight / targets.weight.mean()
-    # The floor stops one learner's zero from vetoing a class.
-    floor = 0.02 * class_shares(targets.y, weight, len(targets.classes))
-    pool = None
-    if len(scorers) > 1:
-        terms = [np.log(proba + floor) for proba in held_out]
-        pool = fit_pool(terms, targets.y, weight, start=[1 / len(terms)] * len(terms), penalty=5.0)
-    feature_map = ScoreFeatures(numeric, reads_raw, list(scorers), pool, floor)
-    return feature_map, feature_map.combine(list(held_out)), covered[0]
+    kept, floor, pool = pool_probabilities(held_out, targets.y, weight)
+    # The link of the hinge head calibrates a lone classifier.
+    own_pool = pool if len(scorers) > 1 else None
+    feature_map = ScoreFeatures(numeric, reads_raw, [scorers[k] for k in kept], own_pool, floor)
+    return feature_map, feature_map.combine([held_out[k] for k in kept]), covered[0]

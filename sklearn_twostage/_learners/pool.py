@@ -11,6 +11,13 @@ from .._typing import Floats, Ints
 _SMALLEST = 1e-6
 #: A pool has few parameters, so it is fitted on at most this many rows times parameters.
 _MAX_CELLS = 2 * 10**7
+#: Added to a classifier's probabilities, as a part of each class's share. Among several, a higher
+#: floor stops the zero of one from vetoing a class.
+_FLOOR_ALONE, _FLOOR = 1e-3, 0.01
+#: The pull towards equal weights. Several learners' weights are alike, and hard to tell apart.
+_PULL_ALONE, _PULL = 5.0, 15.0
+#: A learner with less weight than this changes next to nothing, and is not worth storing.
+_LEAST_WEIGHT = 0.07
 
 
 def class_shares(y: Ints, weight: Floats, n_classes: int) -> Floats:
@@ -122,3 +129,21 @@ def fit_pool(
     coef, by_class = log_loss.split(theta)
     offsets = by_class[:, 0] if bias else np.zeros(n_classes)
     return Pool(coef, offsets, by_class[:, int(bias) :].T if mixing else None)
+
+
+def pool_probabilities(
+    held_out: Sequence[Floats], y: Ints, weight: Floats
+) -> tuple[list[int], Floats, Pool]:
+    """Pool classifiers' out-of-fold probabilities, as ``log(proba + floor)``.
+
+    Return which classifiers are worth keeping, the floor, and the pool of those.
+    """
+    floor, penalty = (_FLOOR, _PULL) if len(held_out) > 1 else (_FLOOR_ALONE, _PULL_ALONE)
+    floors = floor * class_shares(y, weight, held_out[0].shape[1])
+    terms = [np.log(proba + floors) for proba in held_out]
+    pool = fit_pool(terms, y, weight, start=[1 / len(terms)] * len(terms), penalty=penalty)
+    kept = np.flatnonzero(pool.coef >= min(_LEAST_WEIGHT, pool.coef.max())).tolist()
+    if len(kept) < len(terms):
+        start = pool.coef[kept] * pool.coef.sum() / pool.coef[kept].sum()
+        pool = fit_pool([terms[k] for k in kept], y, weight, start=list(start), penalty=penalty)
+    return kept, floors, pool

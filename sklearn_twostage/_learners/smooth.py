@@ -1,21 +1,34 @@
-"""The blend's smooth learners: an additive logistic model, and kernel ridge in a learned metric."""
+"""Smooth functions of the columns: an additive basis, and kernel ridge in a learned metric."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from .._data.folds import Folds, restrict_folds
 from .._tasks.classes import softmax
-from .._typing import Floats, Matrix
-from .crossfit import Piece, Targets
+from .._typing import Floats, Ints, Matrix
+from .crossfit import Models, Targets
 from .encoder import row_blocks
 from .kernel import choose_landmarks, matern, squared_distances
+from .objective import truth_of
 from .pool import Pool, fit_pool
 
 #: With more columns, the additive model is linear and the metric is diagonal.
 _WIDE = 100
+#: A column's ranks and quartiles are taken from about this many rows, and kept at so many points.
+_SAMPLE_ROWS, _RANK_POINTS = 20_000, 200
+#: The ridge's penalties, against the summed squared error.
 _PENALTIES = 10 * 0.2 ** np.arange(7)
+#: The points' typical distance from their centre, in lengths of the kernel.
+_SPREAD = 1.2
+#: The metric is learned in two steps, from a small kernel and its gradients at a few rows.
+_METRIC_LANDMARKS, _GRADIENT_ROWS = 150, 600
+#: This many held-out rows can tell two penalties apart.
+_TUNING_ROWS = 800
+#: Kernel values are computed in blocks this much smaller than usual, which stay in the cache.
+_IN_CACHE = 16
+#: Keeps the kernel of landmarks that nearly coincide invertible.
+_JITTER = 1e-6
 
 
 class Warp:
@@ -26,14 +39,14 @@ class Warp:
     """
 
     def __init__(self, columns: Floats) -> None:
-        sample = columns[:: max(len(columns) // 20_000, 1)]
+        sample = columns[:: max(len(columns) // _SAMPLE_ROWS, 1)]
         self.centre, spread = sample.mean(axis=0), sample.std(axis=0)
         self.spread = np.where(spread > 0, spread, 1)
         self.ranks: dict[int, tuple[Floats, Floats]] = {}
         for j, column in enumerate(sample.T):
             values, counts = np.unique(column, return_counts=True)
             if len(values) > 2:
-                kept = np.unique(np.linspace(0, len(values) - 1, 200).astype(int))
+                kept = np.unique(np.linspace(0, len(values) - 1, _RANK_POINTS).astype(int))
                 self.ranks[j] = values[kept], ((counts.cumsum() - counts / 2) / len(column))[kept]
         warped = self._unscaled(sample)
         self.origin = warped.mean(axis=0)
@@ -45,7 +58,7 @@ class Warp:
     def _unscaled(self, columns: Floats) -> Floats:
         warped = np.arcsinh((columns - self.centre) / self.spread)
         for j, (values, ranks) in self.ranks.items():
-            warped[:, j] += np.sqrt(12) * np.interp(columns[:, j], values, ranks)
+            warped[:, j] += np.sqrt(12) * np.interp(columns[:, j], values, ranks)  # variance 1
         return warped
 
     def __call__(self, columns: Floats) -> Floats:
@@ -57,7 +70,7 @@ class AdditiveBasis:
 
     def __init__(self, warp: Warp, columns: Floats) -> None:
         self.warp = warp
-        warped = warp(columns[:: max(len(columns) // 20_000, 1)])
+        warped = warp(columns[:: max(len(columns) // _SAMPLE_ROWS, 1)])
         graded = np.array(list(warp.ranks) if len(warp.ranks) <= _WIDE else [], dtype=int)
         self.knot_column = np.tile(graded, 3)
         self.knots = np.quantile(warped, [0.25, 0.5, 0.75], axis=0)[:, graded].ravel()
@@ -70,59 +83,75 @@ class AdditiveBasis:
 
 
 def _ridge_terms(estimate: Floats) -> list[Floats]:
+    # An estimate can be negative; the offset keeps its logarithm from vetoing a class.
     return [estimate, np.log(np.maximum(estimate, 0) + 0.02)]
 
 
 @dataclass(frozen=True)
 class RidgeScorer:
-    """Kernel ridge regression on the class indicators, calibrated into probabilities."""
+    """Kernel ridge regression on numbers, or on class indicators that ``pool`` calibrates."""
 
     warp: Warp
     metric: Matrix
     landmarks: Floats
     coef: Floats
     prior: Floats
-    pool: Pool
+    pool: Pool | None
 
     def __call__(self, columns: Floats) -> Floats:
         points = self.warp(columns) @ self.metric
-        estimate = self.prior + _expand(points, self.landmarks, self.coef)
-        return softmax(self.pool(_ridge_terms(estimate)))
+        blocks = row_blocks(len(points), _IN_CACHE * len(self.landmarks))
+        parts = [matern(points[rows], self.landmarks) @ self.coef for rows in blocks]
+        estimate = self.prior + np.vstack(parts)
+        return estimate if self.pool is None else softmax(self.pool(_ridge_terms(estimate)))
 
 
-def _expand(points: Floats, landmarks: Floats, coef: Floats) -> Floats:
-    blocks = row_blocks(len(points), len(landmarks))
-    return np.vstack([matern(points[rows], landmarks) @ coef for rows in blocks])
+class _Ridge:
+    """Ridge regression on the kernel between some rows and the landmarks, for each fold."""
 
+    def __init__(self, points: Floats, landmarks: Floats, target: Floats, targets: Targets) -> None:
+        self.root = np.sqrt(targets.weight / targets.weight.mean())[:, None]
+        self.folds = targets.folds
+        self.design, self.target = np.empty((len(points), len(landmarks))), target * self.root
+        for rows in row_blocks(len(points), _IN_CACHE * len(landmarks)):
+            np.multiply(matern(points[rows], landmarks), self.root[rows], out=self.design[rows])
+        self.norm = matern(landmarks, landmarks) + _JITTER * np.eye(len(landmarks))
+        left_out = [np.delete(np.arange(len(points)), train) for train, _ in self.folds]
+        self.parts = [self._moments(rows) for rows in left_out]
+        is_partition = np.array_equal(np.sort(np.concatenate(left_out)), np.arange(len(points)))
+        self.moments = sum(self.parts) if is_partition else self._moments(slice(None))
 
-def _cross_validated_ridge(
-    points: Floats, landmarks: Floats, target: Floats, weight: Floats, folds: Folds, grid: Floats
-) -> tuple[float, Floats, list[Floats]]:
-    """Return the best penalty, the coefficients for all rows, and those of each fold."""
-    root = np.sqrt(weight)[:, None]
-    design, target = matern(points, landmarks), target * root
-    design *= root
-    norm = matern(landmarks, landmarks) + 1e-6 * np.eye(len(landmarks))
-    gram, moment = design.T @ design, design.T @ target
+    def _moments(self, rows: Ints | slice) -> Floats:
+        part = self.design[rows]
+        return np.hstack([part.T @ part, part.T @ self.target[rows]])
 
-    def solve(gram: Floats, moment: Floats, penalty: float) -> Floats:
+    def solve(self, penalty: float, fold: int | None = None) -> Floats:
+        moments = self.moments if fold is None else self.moments - self.parts[fold]
+        gram, moment = np.hsplit(moments, [len(moments)])
         # Not SciPy's Cholesky: its BLAS is not NumPy's, and their threads fight in a loop.
-        return np.linalg.solve(gram + penalty * norm, moment)
+        return np.linalg.solve(gram + penalty * self.norm, moment)
 
-    errors, coefs = np.zeros(len(grid)), []
-    for train, test in folds:
-        left_out = np.delete(np.arange(len(points)), train)
-        part = design[left_out]
-        fold_gram, fold_moment = gram - part.T @ part, moment - part.T @ target[left_out]
-        coefs.append([solve(fold_gram, fold_moment, penalty) for penalty in grid])
-        tested = np.searchsorted(left_out, test)
-        errors += [(((part @ coef)[tested] - target[test]) ** 2).sum() for coef in coefs[-1]]
-    best = int(errors.argmin())
-    return grid[best], solve(gram, moment, grid[best]), [fold[best] for fold in coefs]
+    def tune(self, penalties: Floats) -> float:
+        """Return the best penalty, judged on as few folds as can tell."""
+        errors, n_tested = np.zeros(len(penalties)), 0
+        for fold, (_, test) in enumerate(self.folds):
+            coefs = np.hstack([self.solve(penalty, fold) for penalty in penalties])
+            estimates = (self.design[test] @ coefs).reshape(
+                len(test), len(penalties), self.target.shape[1]
+            )
+            errors += ((estimates - self.target[test, None]) ** 2).sum(axis=(0, 2))
+            if (n_tested := n_tested + len(test)) >= _TUNING_ROWS:
+                break
+        return float(penalties[errors.argmin()])
+
+    def held_out(self, coefs: list[Floats]) -> Floats:
+        """Return the estimates for each fold's test rows in turn."""
+        pairs = zip(self.folds, coefs, strict=True)
+        return np.vstack([self.design[test] @ coef / self.root[test] for (_, test), coef in pairs])
 
 
-def _unit_variance(metric: Matrix, warped: Floats) -> Matrix:
-    return metric / np.sqrt((warped @ metric).var(axis=0).sum() or 1.0)
+def _rescaled(metric: Matrix, warped: Floats) -> Matrix:
+    return _SPREAD * metric / np.sqrt((warped @ metric).var(axis=0).sum() or 1.0)
 
 
 def _gradient_metric(points: Floats, landmarks: Floats, coef: Floats, metric: Matrix) -> Matrix:
@@ -145,44 +174,45 @@ def _gradient_metric(points: Floats, landmarks: Floats, coef: Floats, metric: Ma
     return vectors * np.sqrt(np.maximum(values, 1e-6 * values.max()))
 
 
-def fit_kernel_ridge(warp: Warp, columns: Floats, targets: Targets, seed: int) -> Piece:
-    """Learn a metric with a small kernel, then cross-fit a larger one in that metric."""
-    n_classes = len(targets.classes)
-    n_landmarks = int(np.clip(100 * n_classes, 400, 2500))
-    warped = warp(columns)
-    # At most 25 million kernel values are held at once; further rows are only predicted.
-    used = np.random.default_rng(seed).permutation(len(warped)) < 25_000_000 // n_landmarks
-    sample, folds = warped[used], restrict_folds(targets.folds, used)
-    weight = targets.weight[used] / targets.weight[used].mean()
-    indicators = np.eye(n_classes)[targets.y[used]]
-    prior = np.average(indicators, axis=0, weights=weight)
-    problem = (indicators - prior, weight, folds)
+def ridge_size(targets: Targets) -> int:
+    """Return the number of landmarks. More rows support more, and each class needs its own."""
+    least = np.clip(len(targets.y) // 16, 200, 400)
+    return int(np.clip(100 * targets.n_outputs, least, 2000))
 
+
+def fit_kernel_ridge(columns: Floats, targets: Targets, warp: Warp, seed: int) -> Models:
+    """Learn a metric with a small kernel, then fit a larger one in that metric."""
+    warped, target = warp(columns), truth_of(targets)
+    prior = np.average(target, axis=0, weights=targets.weight)
+    target -= prior
     width = warped.shape[1]
     metric = sparse.identity(width, format="dia") if width > _WIDE else np.eye(width)
-    metric = 1.2 * _unit_variance(metric, sample)
+    metric = _rescaled(metric, warped)
+    # The metric has few parameters, and the final kernel mends its errors.
+    few = np.random.default_rng(seed).permutation(len(warped)) < max(2500, len(warped) // 4)
+    sample, known = warped[few], targets.where(few)
     for step in range(2):
         points = sample @ metric
-        landmarks = choose_landmarks(points, 150, seed + step)
-        penalty, coef, _ = _cross_validated_ridge(points, landmarks, *problem, _PENALTIES)
-        probes = points[:: max(len(points) // 1000, 1)]
-        metric = 1.2 * _unit_variance(_gradient_metric(probes, landmarks, coef, metric), sample)
+        landmarks = choose_landmarks(points, _METRIC_LANDMARKS, seed + step)
+        ridge = _Ridge(points, landmarks, target[few], known)
+        penalty = ridge.tune(_PENALTIES)
+        probes = points[:: max(len(points) // _GRADIENT_ROWS, 1)]
+        metric = _gradient_metric(probes, landmarks, ridge.solve(penalty), metric)
+        metric = _rescaled(metric, sample)
 
     points = warped @ metric
-    landmarks = choose_landmarks(points, n_landmarks, seed)
-    grid = penalty * np.array([4, 1, 1 / 4])
-    _, coef, fold_coefs = _cross_validated_ridge(points[used], landmarks, *problem, grid)
-    tests = [test for _, test in targets.folds]
-    estimates = [
-        prior + _expand(points[test], landmarks, fold_coef)
-        for test, fold_coef in zip(tests, fold_coefs, strict=True)
-    ]
-    rows = np.concatenate(tests)
-    terms = _ridge_terms(np.vstack(estimates))
-    weight = targets.weight[rows] / targets.weight.mean()
-    pool = fit_pool(terms, targets.y[rows], weight, start=[1.0, 0.5], penalty=0.1, bias=False)
-    held_out = [
-        (test, softmax(pool(_ridge_terms(estimate))))
-        for test, estimate in zip(tests, estimates, strict=True)
-    ]
-    return Piece(held_out, RidgeScorer(warp, metric, landmarks, coef, prior, pool))
+    landmarks = choose_landmarks(points, ridge_size(targets), seed)
+    ridge = _Ridge(points, landmarks, target, targets)
+    penalty = ridge.tune(penalty * np.array([4, 1, 1 / 4]))
+    coefs = [ridge.solve(penalty, fold) for fold in range(len(targets.folds))]
+    estimate, pool = prior + ridge.held_out(coefs), None
+    coefs.append(ridge.solve(penalty))
+    if targets.classes is not None:
+        if len(prior) == 1:  # only the second of two classes was fitted
+            estimate, prior = np.c_[1 - estimate, estimate], np.r_[1 - prior, prior]
+            coefs = [np.c_[-coef, coef] for coef in coefs]
+        rows = np.concatenate([test for _, test in targets.folds])
+        known = (targets.y[rows], targets.weight[rows] / targets.weight.mean())
+        pool = fit_pool(_ridge_terms(estimate), *known, start=[1.0, 0.5], penalty=0.1, bias=False)
+    *models, final = (RidgeScorer(warp, metric, landmarks, coef, prior, pool) for coef in coefs)
+    return models, final

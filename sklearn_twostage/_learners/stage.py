@@ -14,7 +14,7 @@ from .blend import blend_jobs
 from .crossfit import Job, Piece, Scorer, Targets, assemble, classifier_jobs, seeded_clone
 from .encoder import Encoder
 from .logistic import logistic_jobs
-from .pool import Pool, class_shares, fit_pool
+from .pool import Pool, pool_probabilities
 from .view import View
 
 #: Fewer rows than this can't tell learners apart out of fold.
@@ -95,9 +95,6 @@ def _pool_classes(
 ) -> tuple[PooledClasses, Floats, Bools]:
     scorers, held_out, tested = zip(*(assemble(own, targets) for own in pieces), strict=True)
     weight = tested[0] * targets.weight / targets.weight.mean()
-    # Among several learners, a higher floor stops the zero of one from vetoing a class.
-    floor = class_shares(targets.y, weight, len(targets.classes))
-    floor *= 0.02 if len(scorers) > 1 else 1e-3
-    terms = [np.log(proba + floor) for proba in held_out]
-    pool = fit_pool(terms, targets.y, weight, start=[1 / len(terms)] * len(terms), penalty=5.0)
-    return PooledClasses(list(scorers), floor, pool), pool(terms), tested[0]
+    kept, floor, pool = pool_probabilities(held_out, targets.y, weight)
+    logits = pool([np.log(held_out[k] + floor) for k in kept])
+    return PooledClasses([scorers[k] for k in kept], floor, pool), logits, tested[0]

@@ -13,6 +13,20 @@ MAX_HESSIAN_ENTRIES = 500_000_000
 MAX_CVXPY_ENTRIES = 50_000_000
 
 
+def check_classes(n_rows: int, n_classes: int) -> None:
+    """Raise a ValueError if a score for each row and class is more than any model here takes."""
+    if n_classes > MAX_CLASSES:
+        raise ValueError(
+            f"y holds {n_classes:,} distinct values, but at most {MAX_CLASSES:,} classes are "
+            "supported. Merge rare classes, and check that y holds classes and not measurements."
+        )
+    if int(n_rows) * int(n_classes) > MAX_TERMS:
+        raise ValueError(
+            f"At most {MAX_TERMS:,} rows x classes are supported, but there are {n_rows:,} rows "
+            f"and {n_classes:,} classes. Fit on a sample of the rows."
+        )
+
+
 def check_limits(
     solver: str, n_rows: int, n_columns: int, n_classes: int, *, sparse: bool = False
 ) -> None:
@@ -20,14 +34,13 @@ def check_limits(
     if not isinstance(solver, str) or solver not in SOLVERS:
         raise ValueError(f"solver must be one of {SOLVERS}; got {solver!r}.")
     n_rows, n_columns, n_classes = int(n_rows), int(n_columns), int(n_classes)
+    check_classes(n_rows, n_classes)
     # Two classes need one Hessian block. Dense rows span at most n_rows dimensions.
     n_blocks = 1 if n_classes == 2 else n_classes
     width = n_columns if sparse else min(n_rows, n_columns)
     fewer_columns = "fewer columns (for a kernel, a smaller n_components)"
 
     limits = [
-        ("classes", n_classes, MAX_CLASSES, "Merge rare classes, and check that y holds classes"),
-        ("rows x classes", n_rows * n_classes, MAX_TERMS, "Fit on a sample of the rows"),
         ("columns x classes", n_columns * n_classes, MAX_COEFFICIENTS, f"Use {fewer_columns}"),
     ]
     if solver == "newton":

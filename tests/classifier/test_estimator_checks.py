@@ -38,7 +38,9 @@ def is_needed(name, check):
     return name == "paper" or not check.keywords.get("readonly_memmap")
 
 
-@pytest.mark.filterwarnings("ignore:No costly features were given")
+@pytest.mark.filterwarnings(
+    "ignore:No costly features were given", "ignore:.*ignores n_components"
+)
 @pytest.mark.parametrize(
     ("estimator", "check"),
     [

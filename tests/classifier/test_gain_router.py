@@ -24,7 +24,8 @@ X_NEW, Z_NEW, Y_NEW = sample(2000, seed=99)
 
 @pytest.fixture(scope="module", params=["linear", "rbf", "auto"])
 def fitted(request):
-    return model(kernel=request.param, n_components=60).fit(*sample(1500))
+    settings = {} if request.param == "auto" else {"n_components": 60}
+    return model(kernel=request.param, **settings).fit(*sample(1500))
 
 
 def test_the_risk_is_close_to_the_best_possible(fitted):
@@ -68,9 +69,9 @@ def test_the_answering_stage_gives_probabilities_and_log_odds(fitted):
 def test_fitted_attributes_say_what_was_chosen(fitted):
     assert fitted.router_ == "gain"
     assert fitted.kernel_ == ["blend" if fitted.kernel == "auto" else fitted.kernel] * 2
-    assert fitted.solver_ == ["newton"] * 2
-    assert fitted.alpha_.shape == (2,)
-    assert (fitted.alpha_ > 0).all()
+    has_heads = fitted.kernel != "auto"
+    assert fitted.solver_ == ["newton" if has_heads else "closed form"] * 2
+    assert (fitted.alpha_ > 0).tolist() == [has_heads] * 2
     assert len(fitted.objective_history_) == fitted.n_rounds_ + 1
 
 
