@@ -25,6 +25,9 @@ MODELS = {
     ),
 }
 
+# The default uses n_components only on the checks' smallest tables.
+pytestmark = pytest.mark.filterwarnings("ignore:.*ignores n_components")
+
 
 def is_needed(name, check):
     """Leave out what only repeats, for another model, a check of the layer that reads tables."""
@@ -38,9 +41,7 @@ def is_needed(name, check):
     return name == "paper" or not check.keywords.get("readonly_memmap")
 
 
-@pytest.mark.filterwarnings(
-    "ignore:No costly features were given", "ignore:.*ignores n_components"
-)
+@pytest.mark.filterwarnings("ignore:No costly features were given")
 @pytest.mark.parametrize(
     ("estimator", "check"),
     [
