@@ -7,32 +7,37 @@ from sklearn.model_selection import GroupKFold, PredefinedSplit
 
 from .._typing import Bools, Ints
 from .checks import check_number
+from .draws import keep_together
 from .training_data import TrainingData
 
 Folds: TypeAlias = list[tuple[Ints, Ints]]
 
 
 def make_folds(cv: Any, data: TrainingData, seed: int) -> Folds:
-    """Split the rows. Test sets need not partition them, but never meet their training set."""
+    """Split the rows. Test sets need not partition them, but never meet their training set.
+
+    Copies of a row stay together, unless ``cv`` spells out where each row goes.
+    """
     if isinstance(cv, PredefinedSplit):
         cv = _predefined_pairs(cv, len(data.kept))
     if hasattr(cv, "split") and not isinstance(cv, str):
         groups = {} if data.groups is None else {"groups": data.groups}
         pairs = cv.split(data.cheap, data.classes[data.y], **groups)
         folds = [_among_kept_rows(pair, np.ones(len(data.y), dtype=bool)) for pair in pairs]
+        folds = keep_together(folds, data.draws)
     elif np.iterable(cv) and not isinstance(cv, str):
         folds = [_among_kept_rows(pair, data.kept) for pair in cv]
     else:
         check_number(cv, "cv", integer=True, at_least=2, also=[None])
         folds = _default_folds(5 if cv is None else int(cv), data, seed)
-    folds = [(train, test) for train, test in folds if len(train) and len(test)]
+    if any(np.isin(test, train, kind="table").any() for train, test in folds):
+        raise ValueError("cv has a split whose test rows are also training rows. Keep them apart.")
+    folds = [fold for fold in folds if all(map(len, fold))]
     if not folds:
         raise ValueError(
             "cv gave no split with both training and test rows. If it is a generator that was "
             "already used, pass a list."
         )
-    if any(np.isin(test, train, kind="table").any() for train, test in folds):
-        raise ValueError("cv has a split whose test rows are also training rows. Keep them apart.")
     return folds
 
 
@@ -43,13 +48,13 @@ def _default_folds(n_splits: int, data: TrainingData, seed: int) -> Folds:
             raise ValueError("groups holds one group, but cross-fitting needs at least two.")
         splitter = GroupKFold(min(n_splits, n_groups), shuffle=True, random_state=seed)
         return list(splitter.split(data.y, groups=data.groups))
-    # Dealing shuffled rows class by class stratifies like StratifiedKFold, but also takes
+    # Dealing shuffled draws class by class stratifies like StratifiedKFold, but also takes
     # classes with fewer rows than folds, and spreads the bought rows evenly.
-    shuffle = np.random.default_rng(seed).permutation(len(data.y))
-    n_splits = min(n_splits, len(data.y))
-    order = np.lexsort((shuffle, *data.bought.T[1:], data.y))
-    fold = np.empty(len(order), dtype=np.intp)
-    fold[order] = np.arange(len(order)) % n_splits
+    _, firsts, draw = np.unique(data.draws, return_index=True, return_inverse=True)
+    shuffle = np.random.default_rng(seed).permutation(len(firsts))
+    n_splits = min(n_splits, len(firsts))
+    order = np.lexsort((shuffle, *data.bought[firsts].T[1:], data.y[firsts]))
+    fold = np.argsort(order)[draw] % n_splits
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_splits)]
 
 

@@ -17,6 +17,9 @@ from scipy import sparse
 from .._typing import Bools, Ints, Table
 from .cells import is_missing
 
+#: A sparse block up to this width is treated exactly like its dense form.
+MAX_DENSE_COLUMNS = 500
+
 
 def _belongs_to(library: Any, data: Any) -> bool:
     return library is not None and isinstance(data, (library.DataFrame, library.Series))

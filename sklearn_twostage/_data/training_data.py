@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 
 from .._tasks.base import Task
 from .._typing import Bools, Cost, Floats, Ints, Table
 from .cells import is_null
 from .checks import check_aligned, check_choice, check_indexes, read_weights
 from .costs import read_costs, warn_if_never_pays
+from .draws import as_evidence, find_draws
 from .layout import Layout, split_columns
 from .tables import StageInputs, as_array, take_rows
-from .warn import warn_caller
+from .warn import model_selection_calls, warn_caller
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class TrainingData:
     y : ndarray of shape (n_rows,)
         As ``task`` reads it.
     weight : ndarray of shape (n_rows,)
-        Positive, and scaled so that their sum measures the amount of data.
+        Positive, and scaled so that their sum is the effective number of independent draws.
+    draws : ndarray of shape (n_rows,)
+        A number that a row shares with its copies and with no other row.
     costs : ndarray of shape (n_rows, n_options)
         In the task's unit.
     kept : ndarray of shape (n_caller_rows,)
@@ -42,6 +46,7 @@ class TrainingData:
     task: Task
     y: np.ndarray
     weight: Floats
+    draws: Ints
     costs: Floats
     groups: np.ndarray | None
     kept: Bools
@@ -67,13 +72,14 @@ class TrainingData:
 
     def take(self, rows: Ints) -> "TrainingData":
         """Return some rows as if the caller had passed just those, but keep all classes."""
+        by_row = ("bought", "y", "weight", "draws", "costs")
         return replace(
             self,
             task=self.task.take(rows),
             inputs=[inputs.take(rows) for inputs in self.inputs],
             groups=None if self.groups is None else self.groups[rows],
             kept=np.ones(len(rows), dtype=bool),
-            **{name: getattr(self, name)[rows] for name in ("bought", "y", "weight", "costs")},
+            **{name: getattr(self, name)[rows] for name in by_row},
         )
 
     def at_cost(self, c: Cost) -> "TrainingData":
@@ -108,6 +114,8 @@ def read_training_data(
     check_indexes(len(labels), X=cheap, Z=Z, y=y, sample_weight=sample_weight, groups=groups)
     if groups is not None:
         groups = _read_groups(groups, cheap)
+    else:
+        _warn_if_groups_were_withheld()
     kept = weight > 0
     if not kept.all():
         rows = np.flatnonzero(kept)
@@ -115,6 +123,7 @@ def read_training_data(
         labels, weight = labels[rows], weight[rows]
         groups = None if groups is None else groups[rows]
     task, codes = make_task(labels, cheap, weight)
+    draws = find_draws([cheap, *costly], codes, groups)
     bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(layout.has_result, costly)])
     data = TrainingData(
         layout=layout,
@@ -122,7 +131,8 @@ def read_training_data(
         bought=bought,
         task=task,
         y=codes,
-        weight=_as_counts(weight),
+        weight=as_evidence(weight, draws),
+        draws=draws,
         costs=np.empty((len(codes), 0)),
         groups=groups,
         kept=kept,
@@ -131,18 +141,17 @@ def read_training_data(
     return data
 
 
-def _as_counts(weight: Floats) -> Floats:
-    """Give weights a scale that their unit doesn't change.
-
-    Whole multiples of the smallest weight count repeated rows. Any other weights only say how
-    much rows matter, and don't add up to more data than there are rows.
-    """
-    if weight.max() / 1e9 < weight.min():
-        multiples = weight / weight.min()
-        if np.allclose(multiples, counts := multiples.round(), rtol=1e-12, atol=0):
-            return counts
-    weight = weight / weight.max()
-    return weight / weight.mean()
+def _warn_if_groups_were_withheld() -> None:
+    """Without metadata routing, a search gives ``groups`` to its splitter alone."""
+    for call in [] if get_config()["enable_metadata_routing"] else model_selection_calls():
+        arguments = call.f_locals | (call.f_locals.get("params") or {})
+        if arguments.get("groups") is not None:
+            warn_caller(
+                "The search or cross-validation was given groups, but does not pass them to fit, "
+                "whose own folds will split groups and overrate the more flexible stage. Call "
+                "sklearn.set_config(enable_metadata_routing=True), and they arrive. Functions such "
+                'as cross_validate then take params={"groups": groups}.'
+            )
 
 
 def _read_groups(groups: Any, X: Table) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from .._data.folds import Folds
 from .._learners.view import View
 from .._tasks.base import Task
-from .._typing import Bools, Floats
+from .._typing import Bools, Floats, Ints
 from .graph import Node
 
 #: The observed gain is unbiased but noisy. The expected one is smooth but trusts the later stage's
@@ -38,6 +38,8 @@ class HeldOut:
         Of all rows. Those of weight zero hold placeholders.
     weights : dict of Node to ndarray of shape (n_rows,)
         How much a row counts at a node: zero if it lacks a group, or if no fold tested it.
+    draws : ndarray of shape (n_rows,)
+        The same number for copies of a row, which are no more evidence than one.
     flexible : bool
         Whether the outputs come from flexible learners, and not from one fixed kernel.
     """
@@ -47,6 +49,7 @@ class HeldOut:
     views: dict[Node, View]
     weights: dict[Node, Floats]
     folds: Folds
+    draws: Ints
     flexible: bool = True
     _gains: dict[tuple[Node, Node], Gains] = field(default_factory=dict)
 
@@ -77,6 +80,11 @@ def tuning_rows(bought: Bools, seed: int, size: int = MAX_TUNING_ROWS) -> Bools:
     return mask
 
 
-def z_score(values: Floats, weight: Floats) -> float:
-    """Return the weighted mean of ``values`` in standard errors, taking zero as their mean."""
-    return float(weight @ values / np.sqrt(max(float(weight @ values**2), 1e-300)))
+def z_score(values: Floats, weight: Floats, draws: Ints | None = None) -> float:
+    """Return the weighted mean of ``values`` in standard errors, taking zero as their mean.
+
+    The error has the sandwich form, which holds whatever the weights stand for: each independent
+    draw adds the square of its weighted total. ``draws`` numbers them; by default each row is one.
+    """
+    totals = weight * values if draws is None else np.bincount(draws, weight * values)
+    return float(totals.sum() / np.sqrt(max(float(totals @ totals), 1e-300)))

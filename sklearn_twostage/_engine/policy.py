@@ -72,7 +72,7 @@ def _fit_router(
         known = edge.weight > 0
         if not known.any():
             continue
-        edge = Gains(*(part[known] for part in edge))
+        edge, draws = Gains(*(part[known] for part in edge)), table.draws[known]
         # Forests would cost a kernel model its fast predictions, and its equivalence of weights
         # and repeated rows.
         model, gain = fit_gain(
@@ -83,8 +83,8 @@ def _fit_router(
             forest_seed=seed if table.flexible else None,
         )
         if (
-            z_score(np.maximum(gain, 0) * edge.observed, edge.weight) >= _LOSS_EVIDENCE
-            or z_score(edge.learned, edge.weight) >= _SURPRISE_EVIDENCE
+            z_score(np.maximum(gain, 0) * edge.observed, edge.weight, draws) >= _LOSS_EVIDENCE
+            or z_score(edge.learned, edge.weight, draws) >= _SURPRISE_EVIDENCE
         ):
             models[k], predicted[known, k] = model, gain
             if not known.all():

@@ -126,7 +126,7 @@ class Search:
             node, worth = chain[-1], {}
             for move in self._expand(node):
                 gains = self.table.gains(node, _steps(node, move)[-1])
-                if z_score(gains.learned, gains.weight) >= _CHAIN_EVIDENCE:
+                if z_score(gains.learned, gains.weight, self.table.draws) >= _CHAIN_EVIDENCE:
                     mean = np.average(gains.learned, weights=gains.weight)
                     worth[move] = mean / self._price(node, move)
             if not worth:
@@ -172,7 +172,8 @@ class Search:
             for path in paths:
                 if added := set(path) - nodes:
                     saving = self._saving(nodes | added)
-                    if z_score(saving - base, self.table.weights[()]) >= _BRANCH_EVIDENCE:
+                    evidence = z_score(saving - base, self.table.weights[()], self.table.draws)
+                    if evidence >= _BRANCH_EVIDENCE:
                         worth[path] = self._share(saving, base) - _BRANCH_SHARE * len(added)
             if max(worth.values(), default=0) <= 0:
                 break

@@ -103,7 +103,8 @@ class Learner(Buyer, VersionedEstimator):
             The costly columns, or a dict of them by option name. A row whose costly cells
             are all missing was not bought, and trains the first stage only.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many rows each row stands for. Rows of weight zero are left out.
+            How much each row matters, in any unit. A weight of k is like k copies of the row, and
+            neither is more evidence. Rows of weight zero are left out.
         groups : array-like of shape (n_samples,), default=None
             Rows of one group are never split between training and validation.
 

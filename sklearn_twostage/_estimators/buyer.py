@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from inspect import currentframe
 from typing import Any, ClassVar, overload
 
 import numpy as np
@@ -16,7 +15,7 @@ from .._data.layout import Layout
 from .._data.selection import DEFAULT_OPTION
 from .._data.shelf import Shelf
 from .._data.tables import StageInputs
-from .._data.warn import warn_caller
+from .._data.warn import model_selection_calls, warn_caller
 from .._engine.graph import Graph
 from .._engine.loop import Trace, Visit, walk
 from .._engine.policy import Policy
@@ -60,13 +59,6 @@ class MissingCostlyFeaturesError(ValueError):
         )
 
 
-def _inside_model_selection() -> bool:
-    frame = currentframe()
-    while frame and not frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
-        frame = frame.f_back
-    return frame is not None
-
-
 class Buyer(ABC):
     """Walk rows through a fitted policy, and answer from where they stop.
 
@@ -74,7 +66,7 @@ class Buyer(ABC):
     ``_policy_`` overrides ``_graph`` and ``_consult``.
     """
 
-    __metadata_request__fit: ClassVar = {"Z": True}
+    __metadata_request__fit: ClassVar = {"Z": True, "groups": True}
     __metadata_request__predict: ClassVar = {"Z": True}
     __metadata_request__predict_proba: ClassVar = {"Z": True}
     __metadata_request__decision_function: ClassVar = {"Z": True}
@@ -326,7 +318,7 @@ class Buyer(ABC):
         score : float
             Higher is better.
         """
-        if self._searches_c_without_price() and _inside_model_selection():
+        if self._searches_c_without_price() and model_selection_calls():
             warn_caller(
                 "This search varies c while price is None, so each candidate is scored at its "
                 "own c and the smallest c wins. Set price to what a deferral really costs, or "

@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import clone
-from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, check_cv
 from sklearn.pipeline import Pipeline
 
 from .._data.checks import check_aligned, check_number, read_labels, read_weights
+from .._data.draws import find_draws, keep_together
 from .._data.tables import as_array, as_table, is_frame, take_rows
 from .._typing import Ints, Table
 
@@ -38,6 +39,13 @@ class CallerRows:
     def take(self, rows: Ints) -> "CallerRows":
         return CallerRows(take_rows(self.X, rows), self.y[rows], _take(self.metadata, rows))
 
+    def draws(self) -> Ints:
+        """Return a number for each row that it shares with its copies."""
+        Z, groups = self.metadata.get("Z", {}), self.metadata.get("groups")
+        parts = [self.X, *(Z.values() if isinstance(Z, Mapping) else [Z])]
+        tables = [as_table(part, "X", allow_1d=True) for part in parts]
+        return find_draws(tables, self.y, None if groups is None else np.asarray(groups))
+
     def fit(self, estimator: Any) -> Any:
         """Fit a clone of the estimator. A pipeline's last step gets the metadata."""
         prefix, step = "", estimator
@@ -56,8 +64,12 @@ class CallerRows:
             cv = (GroupKFold if groups else KFold)(cv, shuffle=True, random_state=rng)
         counted = self.metadata.get("sample_weight", np.ones(len(self.y))) > 0
         positions, splits = np.arange(len(self.y)), []
-        for pair in check_cv(cv).split(self.X, self.y, **groups):
-            train, test = (rows[counted[rows]] for rows in map(positions.__getitem__, pair))
+        pairs = check_cv(cv).split(self.X, self.y, **groups)
+        pairs = [(positions[train], positions[test]) for train, test in pairs]
+        if hasattr(cv, "split") and not isinstance(cv, PredefinedSplit):
+            pairs = keep_together(pairs, self.draws())
+        for pair in pairs:
+            train, test = (rows[counted[rows]] for rows in pair)
             if np.isin(test, train).any():
                 raise ValueError("cv has test rows that are also training rows. Keep them apart.")
             needed = ~np.isin(self.y[test], self.y[train])

@@ -51,8 +51,8 @@ class Training:
         self.table = self.empty_table(self.sample)
 
     def empty_table(self, rows: Bools) -> HeldOut:
-        data = self.data
-        return HeldOut(data.task.take(rows), data.y[rows], {}, {}, restrict_folds(self.folds, rows))
+        data, folds = self.data, restrict_folds(self.folds, rows)
+        return HeldOut(data.task.take(rows), data.y[rows], {}, {}, folds, data.draws[rows])
 
     @cached_property
     def blocks(self) -> list[tuple[Encoder | None, Matrix]]:

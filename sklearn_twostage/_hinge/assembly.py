@@ -191,7 +191,7 @@ def _block(
     solver = _choose_solver(
         recipe.solver, n_rows, width, len(data.classes), sparse.issparse(features)
     )
-    rows_and_costs = (features, data.y, data.weight, 1.0 * known, task)
+    rows_and_costs = (features, data.y, data.weight, data.draws, 1.0 * known, task)
     return HingeBlock(*rows_and_costs, solver, link_kind, alpha, guide_alpha)
 
 

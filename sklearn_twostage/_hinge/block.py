@@ -43,6 +43,7 @@ class HingeBlock:
     features: Matrix
     y: Ints
     weight: Floats
+    draws: Ints
     known: Floats
     task: Classes
     solver: Solver
@@ -51,8 +52,8 @@ class HingeBlock:
     guide_alpha: float
 
     def take(self, rows: Ints) -> "HingeBlock":
-        parts = {name: getattr(self, name)[rows] for name in ("features", "y", "weight", "known")}
-        return replace(self, **parts)
+        by_row = ("features", "y", "weight", "draws", "known")
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
 
     def solve(
         self,
@@ -114,7 +115,7 @@ class HingeBlock:
         if self.link_kind == "multinomial":
             # A link that lowers the log loss can still move the argmax for the worse.
             plain = CrossFit(solutions, *fit_link("temperature", *rows, held_out=True))
-            if z_score(self.errors(fit) - self.errors(plain), weight) > 1:
+            if z_score(self.errors(fit) - self.errors(plain), weight, self.draws) > 1:
                 return plain
         return fit
 

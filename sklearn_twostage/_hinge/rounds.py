@@ -76,6 +76,7 @@ class GainTrainer:
             dict(zip(graph.nodes, views, strict=True)),
             dict(zip(graph.nodes, self.weights.T, strict=True)),
             self.sample.folds,
+            first.draws,
             flexible=isinstance(self.sample.feature_maps[0], ScoreFeatures),
         )
         free = Prices(np.zeros((len(first.y), graph.n_groups)))  # a star's gains ignore prices
@@ -105,7 +106,7 @@ class GainTrainer:
             # Stages that are no better under the old routes don't earn a new router.
             before = losses(current.errors, current.gains)
             after = losses(self._errors(fits), current.gains)
-            if z_score(before - after, self.weight) < _EVIDENCE:
+            if z_score(before - after, self.weight, self.sample.blocks[0].draws) < _EVIDENCE:
                 break
             proposed = self._with_router(fits, current.router)
             new_risk = risk(proposed.errors, proposed.gains)

@@ -6,13 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from .._data.columns import ColumnReader
-from .._data.tables import Origin, StageInputs, dense
+from .._data.tables import MAX_DENSE_COLUMNS, Origin, StageInputs, dense
 from .._typing import Floats, Matrix, Table
 
 #: One-hot columns for each categorical column. Rarer categories share the all-zero code.
 MAX_CATEGORIES = 100
-#: A sparse block up to this size is treated exactly like its dense form.
-_MAX_DENSE_COLUMNS, _MAX_DENSE_CELLS = 500, 10**8
+#: A narrow sparse block is made dense only if that takes under 800 MB.
+_MAX_DENSE_CELLS = 10**8
 #: Standard scores are clipped here, so that no kernel overflows on a wild value.
 _MAX_SCORE = 1e6
 #: Adding this rounds a score to 2**-36, so a column gives the same bits in any unit. Otherwise
@@ -145,5 +145,5 @@ class Encoder:
 
 def stays_sparse(table: Table, keep_sparse: bool) -> bool:
     n_rows, width = table.shape
-    too_large = width > _MAX_DENSE_COLUMNS or n_rows * width > _MAX_DENSE_CELLS
+    too_large = width > MAX_DENSE_COLUMNS or n_rows * width > _MAX_DENSE_CELLS
     return sparse.issparse(table) and (keep_sparse or too_large)

@@ -22,6 +22,7 @@ class Rows:
     bought: Bools
     y: Ints
     weight: Floats
+    draws: Ints
     costs: Floats
 
     def __len__(self) -> int:
@@ -36,6 +37,7 @@ class Rows:
             self.bought[rows],
             self.y[rows],
             self.weight[rows],
+            self.draws[rows],
             self.costs[rows],
         )
 
@@ -70,7 +72,7 @@ def encode_rows(data: TrainingData, stages: list[int]) -> tuple[list[Encoder], R
         # A row that was not bought repeats one that was. It gets no weight on this stage.
         features.append(encoded[np.maximum(np.cumsum(bought) - 1, 0)])
     costs = np.minimum(data.costs[:, [stage - 1 for stage in stages[1:]]], 1)
-    return encoders, Rows(features, data.bought[:, stages], data.y, data.weight, costs)
+    return encoders, Rows(features, data.bought[:, stages], data.y, data.weight, data.draws, costs)
 
 
 def split_rows(rows: Rows, data: TrainingData, fraction: float | None, seed: int) -> Split:
@@ -87,7 +89,7 @@ def split_rows(rows: Rows, data: TrainingData, fraction: float | None, seed: int
     held_out = np.zeros(len(rows), dtype=bool)
     held_out[np.concatenate([tests[k * len(tests) // n_held] for k in range(n_held)])] = True
     # Every class and every option keeps its rows if none of them would train.
-    groups = np.arange(len(rows)) if data.groups is None else data.groups
+    groups = data.draws if data.groups is None else data.groups
     for members in (*rows.bought.T, *(rows.y == k for k in range(len(data.classes)))):
         if held_out[members].all():
             held_out[np.isin(groups, groups[members])] = False

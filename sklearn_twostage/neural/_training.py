@@ -117,7 +117,7 @@ class Trainer:
         self._calibrate(split)
         # The best of many epochs looks better than it is, so it has to win by a standard error.
         saved = before - _risks(self.network, validation)
-        mean, variance = _mean_and_variance(saved, validation.weight)
+        mean, variance = _mean_and_variance(saved, validation.weight, validation.draws)
         if mean <= (np.sqrt(variance) if split.held_out else 0):
             self.network.load_state_dict(warm)
             self.descent.say("joint model: no clear gain, so the warmed-up networks are kept")
@@ -146,11 +146,11 @@ def _risks(network: TwoStageNetwork, rows: Rows) -> Floats:
     return _pick(errors + np.pad(rows.costs, [(0, 0), (1, 0)]), routes)
 
 
-def _mean_and_variance(values: Floats, weight: Floats) -> tuple[float, float]:
+def _mean_and_variance(values: Floats, weight: Floats, draws: Ints) -> tuple[float, float]:
     """Return a weighted mean, and the square of its standard error."""
     share = weight / weight.sum()
     mean = share @ values
-    return mean, share**2 @ (values - mean) ** 2
+    return mean, (np.bincount(draws, share * (values - mean)) ** 2).sum()
 
 
 def _credit(rows: Rows, expected: Floats, realised: Floats) -> Floats:
@@ -162,7 +162,8 @@ def _credit(rows: Rows, expected: Floats, realised: Floats) -> Floats:
     for option, bought in enumerate(rows.bought.T[1:]):
         weight = rows.weight * bought
         if weight @ expected[:, option] > 0:
-            shortfall, noise = _mean_and_variance((expected - realised)[:, option], weight)
+            missed = (expected - realised)[:, option]
+            shortfall, noise = _mean_and_variance(missed, weight, rows.draws)
             # James-Stein shrinkage: a shortfall within the rows' noise counts for nothing.
             if shortfall**2 > noise:
                 promised = np.average(expected[:, option], weights=weight)

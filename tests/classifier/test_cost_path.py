@@ -180,7 +180,7 @@ def test_the_chooser_can_hold_out_each_of_three_groups(cv):
     groups = np.arange(300) % 3
     chosen = chooser([COST], cv=cv).fit(X, Z, Y, groups=groups)
     estimator = model(costly_features=[2], **PAPER)
-    expected = cross_val_score(estimator, TABLE, Y, groups=groups, cv=GroupKFold(3))
+    expected = cross_val_score(estimator, TABLE, Y, cv=GroupKFold(3).split(TABLE, groups=groups))
     assert_allclose(np.sort(chosen.scores_.ravel()), np.sort(expected))
     with pytest.raises(ValueError, match="at least three groups"):
         chooser(cv=2).fit(X, Z, Y, groups=groups % 2)

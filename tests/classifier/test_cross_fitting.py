@@ -81,7 +81,8 @@ def test_groups_stop_a_stage_from_recognising_repeated_subjects():
     X, _, y = sample(100)
     subject = np.arange(100).repeat(4)
     fingerprint = np.random.default_rng(1).normal(size=(100, 5))
-    data = X[subject], fingerprint[subject], y[subject]
+    visits = fingerprint[subject] + np.random.default_rng(2).normal(0, 1e-3, (400, 5))
+    data = X[subject], visits, y[subject]
     estimator = model(0.03, second_stage=KNeighborsClassifier(1))
     assert estimator.fit(*data).defer(X_NEW).mean() > 0.3
     assert estimator.fit(*data, groups=subject).defer(X_NEW).mean() < 0.05

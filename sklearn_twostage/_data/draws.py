@@ -1,0 +1,111 @@
+"""Tell copies of a row from rows that merely agree, and measure how much data there is.
+
+A draw is one independent observation. Oversampling or a bad join turns it into several rows, which
+must stay on one side of every split and are no more evidence than one. In a table of few discrete
+cells, though, equal rows are separate draws, and holding a whole cell out would ruin the fit.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from .._typing import Bools, Floats, Ints, Table
+from .row_hash import row_uniforms
+from .tables import MAX_DENSE_COLUMNS, column_values
+
+#: A row may repeat by chance if independent columns would give this many of it. The bar is low
+#: because real columns depend on each other, which makes chance repeats commoner.
+_CHANCE_REPEATS = 0.05
+#: A row with more repeats than this, and with over this share of all pairs of equal rows, is a
+#: common state, such as "all zeros". Whatever makes copies makes them of many rows.
+_COMMON_REPEATS, _COMMON_SHARE = 20, 0.25
+
+
+def find_draws(tables: Sequence[Table], y: np.ndarray, groups: np.ndarray | None = None) -> Ints:
+    """Return for each row the position of the first row of its draw.
+
+    Copies agree in every cell, in y and in their group.
+    """
+    alone = np.arange(len(y))
+    cells = _first_equal(_columns(tables), np.zeros_like(alone))
+    outcomes = y.reshape(len(y), -1)
+    first = _first_equal(_columns([outcomes]), cells)
+    if (first == alone).all():
+        return alone
+    distinct, pattern, counts = np.unique(first, return_inverse=True, return_counts=True)
+    honest = _could_be_chance([*tables, outcomes], distinct)
+    honest |= np.bincount(cells[distinct])[cells[distinct]] > 1  # the same cells with another y
+    honest |= (counts > _COMMON_REPEATS) & (counts**2 > _COMMON_SHARE * (counts @ counts))
+    if 2 * honest[counts > 1].sum() > (counts > 1).sum():  # repeats are in this table's nature
+        return alone
+    draws = np.where(honest[pattern], alone, first)
+    return draws if groups is None else _first_equal(_columns([groups[:, None]]), draws)
+
+
+def _columns(tables: Sequence[Table]) -> Iterator[np.ndarray]:
+    """Yield columns of numbers that are equal where the tables' cells are."""
+    for table in tables:
+        if sparse.issparse(table) and table.shape[1] > MAX_DENSE_COLUMNS:
+            yield from [row_uniforms(table)] * 2  # twice, as so many columns never agree by chance
+            continue
+        columns = table.tocsc() if sparse.issparse(table) else table
+        for j in range(table.shape[1]):
+            values = column_values(columns, j)[0]
+            yield values if values.dtype != object else np.array([hash(str(x)) for x in values])
+
+
+def _first_equal(columns: Iterator[np.ndarray], start: Ints) -> Ints:
+    """Return each row's first equal, among the rows that share its value of ``start``."""
+    first = np.arange(len(start))
+    tied, key = first.copy(), start.astype(np.int64)
+    for column in columns:
+        codes = np.unique(column[tied], return_inverse=True)[1]
+        _, index, key, counts = np.unique(
+            key * len(first) + codes, return_index=True, return_inverse=True, return_counts=True
+        )
+        first[tied] = tied[index][key]
+        tied, key = tied[counts[key] > 1], key[counts[key] > 1]
+        if not len(tied):  # as after the first continuous column
+            break
+    return first
+
+
+def _could_be_chance(tables: Sequence[Table], distinct: Ints) -> Bools:
+    """Tell for each distinct row whether the frequencies of its cells would make it repeat."""
+    expected = np.full(len(distinct), float(tables[0].shape[0]))
+    for column in _columns(tables):
+        _, codes, counts = np.unique(column[distinct], return_inverse=True, return_counts=True)
+        expected *= counts[codes] / len(distinct)
+        if expected.max() < _CHANCE_REPEATS:
+            break
+    return expected >= _CHANCE_REPEATS
+
+
+def as_evidence(weight: Floats, draws: Ints) -> Floats:
+    """Scale weights so that their sum is the effective number of independent draws.
+
+    That number is Kish's ``sum(W)**2 / sum(W**2)``, where W holds each draw's total weight: so
+    many equal draws give a mean as precise as the weighted one. It is continuous in the weights,
+    ignores their unit, and is the same for a row of weight k as for k copies of it.
+    """
+    weight = weight / weight.max()
+    totals = np.bincount(draws, weight)
+    return weight * (totals.sum() / (totals @ totals))
+
+
+def keep_together(splits: list[tuple[Ints, Ints]], draws: Ints) -> list[tuple[Ints, Ints]]:
+    """Move all copies to where the splits have one of them.
+
+    That one is taken at random. The first would put all of an oversampled class into one fold.
+    """
+    if len(np.unique(draws)) == len(draws):
+        return splits
+    shuffled = np.random.default_rng(0).permutation(len(draws))
+    chosen = np.empty(draws.max() + 1, dtype=np.intp)
+    chosen[draws[shuffled]] = shuffled
+
+    def follow(rows: Ints) -> Ints:
+        return np.flatnonzero(np.isin(chosen[draws], rows))
+
+    return [(follow(train), follow(test)) for train, test in splits]
