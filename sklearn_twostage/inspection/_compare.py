@@ -1,5 +1,6 @@
 """Compare a two-stage model with simpler purchasing policies on held-out rows."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from .._data.cells import is_missing
 from .._data.checks import check_aligned, check_number
 from .._data.header import listing
 from .._data.tables import as_array, column_labels, is_frame, is_pandas
-from .._typing import Cost, Floats, Ints, Table
-from ._outcomes import Outcomes, along, evaluate_stages
-from ._report import CASCADE, MODEL, NEVER, PolicyReport, always_buy_names
-from ._statistics import cascade_route, mean_interval
+from .._engine.prices import Prices
+from .._typing import Cost, Ints, Table
+from ..metrics._trial import Outcome, Trial
+from ._figures import figures
+from ._references import reference_policies
+from ._report import MODEL, NEVER, PolicyReport
 
 
 def compare_policies(
@@ -73,24 +76,21 @@ def compare_policies(
     ['never buy', 'always buy', 'confidence cascade', 'model']
     """
     check_number(confidence, "confidence", above=0, below=1)
-    outcomes = evaluate_stages(estimator, X, y, Z, sample_weight)
-    spend, options = outcomes.spend(price), outcomes.model.options_
-    routes = {NEVER: np.zeros_like(outcomes.route)}
-    for stage, name in enumerate(always_buy_names(options), start=1):
-        routes[name] = np.full_like(outcomes.route, stage)
-    routes[CASCADE] = cascade_route(outcomes.doubt, outcomes.error_cost + spend, outcomes.weight)
-    routes[MODEL] = outcomes.route
+    trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
+    prices, paths = trial.prices(price), trial.main_paths()
+    policies = reference_policies(trial, paths, prices) | {MODEL: trial.run()}
+    model, never = policies[MODEL], policies[NEVER]
 
     def summarise(rows: Ints) -> dict[str, Bunch]:
         return {
-            name: _figures(outcomes, spend, rows, route[rows], confidence)
-            for name, route in routes.items()
+            name: figures(trial, prices, rows, confidence, policy=policy, model=model, never=never)
+            for name, policy in policies.items()
         }
 
-    counted = np.flatnonzero(outcomes.weight)
-    by_row, members = _row_table(outcomes, spend), {}
+    counted = np.flatnonzero(trial.weight)
+    by_row, members = _row_table(trial, prices, model, never), {}
     if groups is not None:
-        by_row["group"] = _read_groups(groups, X, len(spend))
+        by_row["group"] = _read_groups(groups, X, len(trial.weight))
         members = _members(by_row["group"], counted)
     return PolicyReport(
         policies=summarise(counted),
@@ -98,53 +98,28 @@ def compare_policies(
         rows=by_row,
         confidence=confidence,
         index=X.index if is_pandas(X) else None,
+        path=tuple(trial.model.groups_[g] for path in paths if len(path) > 1 for g in path),
     )
 
 
-def _figures(outcomes: Outcomes, spend: Floats, rows: Ints, route: Ints, level: float) -> Bunch:
-    """Summarise the policy that sends ``rows`` to the stages in ``route``."""
-    weight, chosen = outcomes.weight[rows], outcomes.route[rows]
-    wrong, wrong_at_first = outcomes.wrong[rows, route], outcomes.wrong[rows, 0]
-    error_cost = outcomes.error_cost[rows, route]
-    loss = error_cost + spend[rows, route]
-    excess = loss - (outcomes.error_cost[rows, chosen] + spend[rows, chosen])
-
-    def mean(values: np.ndarray) -> float:
-        return float(np.average(values, weights=weight))
-
-    def interval(name: str, values: Floats) -> dict[str, float]:
-        names = (name, f"{name}_low", f"{name}_high")
-        return dict(zip(names, mean_interval(values, weight, level), strict=True))
-
-    share, saved = mean(route > 0), mean(outcomes.error_cost[rows, 0] - error_cost)
+def _row_table(trial: Trial, prices: Prices, outcome: Outcome, never: Outcome) -> Bunch:
+    model, gains = trial.model, {}
+    if hasattr(model, "route"):  # otherwise a gain depends on the step
+        gain = np.full(prices.own.shape, np.nan)
+        if hasattr(model, "expected_gain"):
+            gain = model.expected_gain(trial.table).reshape(gain.shape)
+        names = [f"expected_gain_{option}" for option in model.options_]
+        gains = dict(zip(names if len(names) > 1 else ["expected_gain"], gain.T, strict=True))
+    baskets, basket = np.unique(outcome.trace.bought, axis=0, return_inverse=True)
+    stages = [" + ".join(map(str, compress(model.options_, b))) or "first stage" for b in baskets]
     return Bunch(
-        n_rows=len(rows),
-        error=mean(wrong),
-        error_cost=mean(error_cost),
-        share_bought=share,
-        spend=mean(spend[rows, route]),
-        **interval("risk", loss),
-        **interval("excess", excess),
-        errors_fixed=int((wrong_at_first & ~wrong).sum()),
-        errors_introduced=int((wrong & ~wrong_at_first).sum()),
-        break_even_price=saved / share if share else np.nan,
-    )
-
-
-def _row_table(outcomes: Outcomes, spend: Floats) -> Bunch:
-    model, route = outcomes.model, outcomes.route
-    gain = np.full((len(route), len(model.options_)), np.nan)
-    if hasattr(model, "expected_gain"):
-        gain = model.expected_gain(outcomes.table).reshape(gain.shape)
-    names = [f"expected_gain_{option}" for option in model.options_]
-    return Bunch(
-        stage=np.array(["first stage", *model.options_], dtype=object)[route],
-        **dict(zip(names if len(names) > 1 else ["expected_gain"], gain.T, strict=True)),
-        spend=along(spend, route),
-        y_true=outcomes.labels.copy(),
-        first_stage_prediction=outcomes.prediction[:, 0],
-        prediction=along(outcomes.prediction, route),
-        error_cost=along(outcomes.error_cost, route),
+        stage=np.array(stages, dtype=object)[basket.ravel()],
+        **gains,
+        spend=outcome.spend(prices),
+        y_true=trial.y.copy(),
+        first_stage_prediction=model._answers(never.decision),
+        prediction=model._answers(outcome.decision),
+        error_cost=outcome.error_cost,
     )
 
 

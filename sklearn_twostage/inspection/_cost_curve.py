@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike
 
 from .._data.arrays import as_finite
 from .._data.checks import check_choice
-from .._estimators.unwrap import own_price
-from .._tasks.classes import Classes
 from .._typing import Floats, Table
-from ._outcomes import Outcomes, evaluate_stages
+from ..metrics._trial import Trial
 from ._plotting import REFERENCE, get_axes, line_style
+from ._references import pick
 
 _N_PRICES = 40
 
@@ -179,26 +178,26 @@ class CostCurveDisplay:
         display : CostCurveDisplay
             The drawn display.
         """
-        outcomes = evaluate_stages(estimator, X, y, Z, sample_weight)
-        model = outcomes.model
+        trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
+        model, outcome, unit = trial.model, trial.run(), trial.task.unit
         option = _varied_option(model, option)
-        own = _by_option(own_price(model), model)
-        never, always = _trivial_errors(outcomes, option)
-        unit = Classes(model.classes_, model.cost_matrix_).unit
+        own = _by_option(model._price(), model)
+        never, always = _trivial_errors(trial, option)
         marked = float(own[option]) if isinstance(own[option], Real) else np.nan
         if prices is None:
             highest = np.nanmax([3 * (never - always), 2 * marked, unit / 100])
             prices = np.linspace(0, min(highest, np.fmax(unit, marked)), _N_PRICES)
         grid = _read_prices(prices)
         chosen = getattr(model, "best_estimator_", model)  # of a TwoStageClassifierCV
+        stops = [trial.along([]), *(trial.along([g]) for g in range(trial.graph.n_groups))]
 
         def risk_at(price: float) -> float:
-            cost, route = own | {option: price}, outcomes.route
+            cost, repriced = own | {option: price}, outcome
             if hasattr(chosen, "with_cost"):
                 # No purchase pays at the cost of the worst error, where with_cost would warn.
-                repriced = cost | {option: min(price, unit * (1 - 1e-9))}
-                route = chosen.with_cost(repriced).route(outcomes.table)
-            return outcomes.risk(route, cost)
+                capped = cost | {option: min(price, unit * (1 - 1e-9))}
+                repriced = pick(trial, stops, chosen.with_cost(capped).route(trial.table))
+            return trial.mean(repriced.loss(trial.prices(cost)))
 
         inside = grid[0] <= marked <= grid[-1]
         display = cls(
@@ -206,7 +205,7 @@ class CostCurveDisplay:
             risk=np.array([risk_at(price) for price in grid.tolist()]),
             never_buy=never,
             always_buy=always + grid,
-            operating_point=(marked, outcomes.risk(outcomes.route, own)) if inside else None,
+            operating_point=(marked, trial.mean(outcome.loss(trial.prices()))) if inside else None,
             name=name,
         )
         return display.plot(ax, references=references, **kwargs)
@@ -262,16 +261,16 @@ class CostCurveDisplay:
             raise TypeError("estimators must be a list of fitted models, as cost_path returns.")
         points = []
         for estimator in estimators:
-            outcomes = evaluate_stages(estimator, X, y, Z, sample_weight)
-            option = _varied_option(outcomes.model, option)
-            cost = _by_option(getattr(outcomes.model, "c", None), outcomes.model)
+            trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
+            option = _varied_option(trial.model, option)
+            cost = _by_option(getattr(trial.model, "c", None), trial.model)
             if not isinstance(cost[option], Real):
                 raise ValueError(
                     "Each of the estimators needs a number as its c, to place it on the price "
                     f"axis, got {cost[option]!r}."
                 )
-            risk = outcomes.risk(outcomes.route, cost)
-            points.append((cost[option], risk, *_trivial_errors(outcomes, option)))
+            risk = trial.mean(trial.run().loss(trial.prices(cost)))
+            points.append((cost[option], risk, *_trivial_errors(trial, option)))
         prices, risks, never, always = np.transpose(sorted(points))
         display = cls(
             prices=prices,
@@ -294,10 +293,11 @@ def _by_option(cost: Any, model: Any) -> dict[str, Any]:
     return dict(cost) if isinstance(cost, Mapping) else dict.fromkeys(model.options_, cost)
 
 
-def _trivial_errors(outcomes: Outcomes, option: str) -> tuple[float, float]:
+def _trivial_errors(trial: Trial, option: str) -> tuple[float, float]:
     """Return the mean error cost of the first stage, and of the option's."""
-    errors = np.average(outcomes.error_cost, axis=0, weights=outcomes.weight)
-    return float(errors[0]), float(errors[1 + outcomes.model.options_.index(option)])
+    paths = [], [trial.model.options_.index(option)]
+    never, always = (trial.mean(trial.along(path).error_cost) for path in paths)
+    return never, always
 
 
 def _read_prices(prices: Any) -> Floats:

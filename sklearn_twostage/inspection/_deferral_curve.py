@@ -9,8 +9,9 @@ from .._data.arrays import as_finite
 from .._data.checks import read_labels, read_weights
 from .._data.vectors import common_length, same_labels
 from .._typing import Bools, Floats, Table
-from ._outcomes import along, evaluate_stages
+from ..metrics._trial import Trial
 from ._plotting import REFERENCE, as_percent, get_axes, line_style
+from ._references import pick
 from ._statistics import running_totals
 
 
@@ -165,18 +166,20 @@ class DeferralCurveDisplay:
         display : DeferralCurveDisplay
             The drawn display.
         """
-        outcomes = evaluate_stages(estimator, X, y, Z, sample_weight)
-        model, route, weight = outcomes.model, outcomes.route, outcomes.weight
-        preferred = model.route_proba(outcomes.table)[:, 1:].argmax(axis=1) + 1
-        right = ~outcomes.wrong
-        hits = right[:, 0], along(right, np.where(route > 0, route, preferred))
-        share, accuracy = _curve(model.defer_proba(outcomes.table), *hits, weight)
-        point = np.average([route > 0, along(right, route)], axis=1, weights=weight)
+        trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
+        model, weight, own = trial.model, trial.weight, trial.run()
+        stops = [trial.along([]), *(trial.along([g]) for g in range(trial.graph.n_groups))]
+        route = model.route(trial.table)
+        preferred = model.route_proba(trial.table)[:, 1:].argmax(axis=1) + 1
+        deferred = pick(trial, stops, np.where(route > 0, route, preferred))
+        hits = stops[0].decision == trial.truth, deferred.decision == trial.truth
+        share, accuracy = _curve(model.defer_proba(trial.table), *hits, weight)
+        point = np.average([own.buys, own.decision == trial.truth], axis=1, weights=weight)
         display = cls(
             share_deferred=share,
             accuracy=accuracy,
             operating_point=(float(point[0]), float(point[1])),
-            confidence_curve=_curve(outcomes.doubt, *hits, weight),
+            confidence_curve=_curve(trial.doubt(stops[0]), *hits, weight),
             name=name,
         )
         return display.plot(ax, references=references, **kwargs)

@@ -11,10 +11,6 @@ from .._data.checks import check_choice
 NEVER, CASCADE, MODEL = "never buy", "confidence cascade", "model"
 
 
-def always_buy_names(options: list[str]) -> list[str]:
-    return ["always buy"] if len(options) == 1 else [f"always buy {name}" for name in options]
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class PolicyReport:
     """How a two-stage model compares with simpler purchasing policies.
@@ -49,6 +45,8 @@ class PolicyReport:
         The level of the intervals.
     index : pandas.Index or None
         The index of X, if it had one.
+    path : tuple
+        The groups that always buying and the cascade take in turn, if a row may buy several.
 
     Examples
     --------
@@ -67,6 +65,7 @@ class PolicyReport:
     rows: Bunch
     confidence: float
     index: Any = None
+    path: tuple[Any, ...] = ()
 
     @property
     def break_even_price(self) -> float:
@@ -97,10 +96,10 @@ class PolicyReport:
             return pd.DataFrame(dict(self.rows), index=self.index)
         if table == "policies":
             names = pd.Index(self.policies, name="policy")
-            return pd.DataFrame(list(map(dict, self.policies.values())), index=names)
+            return pd.DataFrame(list(map(_flat, self.policies.values())), index=names)
         if not self.groups:
             raise ValueError("This report has no groups. Pass groups to compare_policies.")
-        lines = {(g, name): dict(f) for g, p in self.groups.items() for name, f in p.items()}
+        lines = {(g, name): _flat(f) for g, p in self.groups.items() for name, f in p.items()}
         index = pd.MultiIndex.from_tuples(lines, names=["group", "policy"])
         return pd.DataFrame(list(lines.values()), index=index)
 
@@ -138,6 +137,11 @@ class PolicyReport:
             table.append([str(group), size, *_basics(model, cost), risk, saved])
         more = len(self.groups) - limit
         return _align(table) + [f'... and {more:,} more in to_frame("groups")'] * (more > 0)
+
+
+def _flat(figures: Bunch) -> dict[str, Any]:
+    """Leave out the figures of each class, which have a table of their own."""
+    return {name: value for name, value in figures.items() if not isinstance(value, dict)}
 
 
 def _basics(figures: Bunch, cost: str) -> list[str]:

@@ -1,28 +1,13 @@
 """The arithmetic behind reports and curves: arrays in, numbers out."""
 
 import numpy as np
-from scipy import stats
 
 from .._typing import Floats, Ints
+from ..metrics._interval import mean_interval as mean_interval
 
 _CASCADE_FOLDS = 5
-
-
-def mean_interval(values: Floats, weight: Floats, confidence: float) -> tuple[float, float, float]:
-    """Return a weighted mean and the two ends of its confidence interval.
-
-    The rows are independent draws and the weights say how much each matters, so their scale
-    is irrelevant. Equal weights give Student's interval. One row gives NaN for both ends.
-    """
-    share = weight / weight.sum()
-    mean = float(share @ values)
-    if np.count_nonzero(share) < 2:
-        return mean, np.nan, np.nan
-    effective_rows = 1 / (share @ share)
-    freedom = max(effective_rows - 1, np.finfo(float).eps)
-    variance = np.sum((share * (values - mean)) ** 2) * effective_rows / freedom
-    half_width = float(stats.t.ppf((1 + confidence) / 2, freedom) * np.sqrt(variance))
-    return mean, mean - half_width, mean + half_width
+#: The first sweep tunes each step on all rows, and the later ones on those that get there.
+_SWEEPS = 3
 
 
 def running_totals(priority: Floats, values: Floats) -> tuple[Floats, Floats]:
@@ -38,24 +23,45 @@ def running_totals(priority: Floats, values: Floats) -> tuple[Floats, Floats]:
     return np.r_[np.inf, ranked[ends]], np.vstack([np.zeros(values.shape[1]), totals])
 
 
-def cascade_route(doubt: Floats, loss: Floats, weight: Floats) -> Ints:
-    """Route each row by a confidence cascade that was tuned on other rows.
+def cascade_route(
+    doubt: Floats, loss: Floats, weight: Floats, chains: list[list[int]] | None = None
+) -> Ints:
+    """Tell where each row stops in a confidence cascade that was tuned on other rows.
 
-    The cascade sends rows whose `doubt` reaches a threshold to one costly option. `loss` has
-    shape (n, L + 1) and holds the cost of the error plus the price under every option.
+    `doubt` and `loss`, which includes the spend, have a column for each place to stop. A chain
+    lists such columns, from 0 on; by default each other column is one step from 0. The cascade
+    follows the best chain, and a row goes on while its doubt reaches the step's threshold.
     """
+    doubt = np.broadcast_to(doubt.reshape(len(loss), -1), loss.shape)
+    chains = chains or [[0, k] for k in range(1, loss.shape[1])]
     route = np.zeros(len(doubt), dtype=np.intp)
     # Dealing the rows out in order of doubt needs no seed and gives every fold the whole range.
-    ranked = np.argsort(doubt, kind="stable")
+    ranked = np.argsort(doubt[:, 0], kind="stable")
     ranked = ranked[weight[ranked] > 0]
-    saving = weight[:, None] * (loss[:, :1] - loss[:, 1:])
     if len(ranked) < 2:
         return route
     for fold in range(_CASCADE_FOLDS):
         scored = ranked[fold::_CASCADE_FOLDS]
         tuned = np.delete(ranked, slice(fold, None, _CASCADE_FOLDS))
-        thresholds, totals = running_totals(doubt[tuned], saving[tuned])
-        thresholds[-1] = -np.inf
-        best, option = np.unravel_index(totals.argmax(), totals.shape)
-        route[scored] = (option + 1) * (doubt[scored] >= thresholds[best])
+        own_doubt, own_loss = doubt[tuned], weight[tuned, None] * loss[tuned]
+        fits = [_tune(own_doubt[:, chain], own_loss[:, chain]) for chain in chains]
+        best = int(np.argmax([saving for saving, _ in fits]))
+        goes_on = doubt[scored][:, chains[best][:-1]] >= fits[best][1]
+        route[scored] = np.take(chains[best], goes_on.cumprod(axis=1).sum(axis=1))
     return route
+
+
+def _tune(doubt: Floats, loss: Floats) -> tuple[float, Floats]:
+    """Return what a chain saves, and its thresholds: each the best, given the others."""
+    thresholds = np.full(loss.shape[1] - 1, -np.inf)
+    for _ in range(_SWEEPS):
+        later = loss[:, -1]
+        for step in reversed(range(len(thresholds))):
+            arrives = (doubt[:, :step] >= thresholds[:step]).all(axis=1)
+            if arrives.any():
+                saving = (loss[:, step] - later)[arrives, None]
+                candidates, totals = running_totals(doubt[arrives, step], saving)
+                candidates[-1] = -np.inf
+                thresholds[step] = candidates[totals.argmax()]
+            later = np.where(doubt[:, step] >= thresholds[step], later, loss[:, step])
+    return float(totals.max()), thresholds

@@ -1,0 +1,122 @@
+"""The risk as a scorer for model selection."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from .._data.checks import check_number, read_labels, read_weights
+from .._data.costs import read_costs
+from .._data.header import listing
+from .._data.tables import is_pandas
+from .._estimators.unwrap import cheap_columns, unwrap
+from .._typing import Cost, Table
+from ._risk import error_costs, two_stage_risk
+from ._trial import Trial
+
+
+class _RiskScorer:
+    """A scorer that reads the routes as well as the predictions, which ``make_scorer`` cannot."""
+
+    def __init__(self, price: Cost, cost_matrix: Any) -> None:
+        self.price = price
+        self.cost_matrix = cost_matrix
+        self._requests: dict[str, Any] = {"Z": True, "sample_weight": None}
+
+    def __call__(
+        self, estimator: Any, X: Table, y: Any, *, Z: Any = None, sample_weight: Any = None
+    ) -> float:
+        if not hasattr(unwrap(estimator).model, "_shelf"):
+            return self._score_routes(estimator, X, y, Z, sample_weight)
+        trial = Trial(estimator, X, y, Z, sample_weight)
+        model, prices = trial.model, trial.prices(self.price)
+        outcome = trial.judge(model._trace(trial.shelf))
+        errors = outcome.error_cost
+        if self.cost_matrix is not None:
+            labels = None if is_pandas(self.cost_matrix) else model.classes_
+            errors = error_costs(
+                trial.y, model._answers(outcome.decision), self.cost_matrix, labels
+            )
+        return -trial.mean(errors + outcome.spend(prices))
+
+    def _score_routes(self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any) -> float:
+        """Score a classifier from outside the package, which has only the public methods."""
+        unwrapped = unwrap(estimator)
+        model, table = unwrapped.model, unwrapped.transform(X)
+        routes, cheap = model.route(table), cheap_columns(model, table)
+        prices = read_costs(self.price, cheap, model.options_, "price")
+        rows = X if is_pandas(X) else cheap
+        return -two_stage_risk(
+            read_labels(y, rows),
+            model.predict(table, Z=Z),
+            routes,
+            dict(zip(model.options_, prices.T, strict=True)),
+            sample_weight=read_weights(sample_weight, rows),
+            cost_matrix=model.cost_matrix_ if self.cost_matrix is None else self.cost_matrix,
+            labels=None if is_pandas(self.cost_matrix) else model.classes_,
+        )
+
+    def __repr__(self) -> str:
+        matrix = "" if self.cost_matrix is None else f", cost_matrix={self.cost_matrix!r}"
+        return f"make_risk_scorer({self.price!r}{matrix})"
+
+    def set_score_request(self, **requests: bool | str | None) -> "_RiskScorer":
+        """Say whether, or under which name, to receive ``Z`` and ``sample_weight``."""
+        unknown = sorted(set(requests) - set(self._requests))
+        if unknown:
+            raise TypeError(f"This scorer takes only Z and sample_weight, not {listing(unknown)}.")
+        self._requests.update(requests)
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return the metadata that this scorer asks for."""
+        request = MetadataRequest(owner="make_risk_scorer")
+        for name, alias in self._requests.items():
+            request.score.add_request(param=name, alias=alias)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # Without metadata routing, a search with several metrics asks this of each scorer.
+        return True
+
+
+def make_risk_scorer(price: Cost, *, cost_matrix: Any = None) -> _RiskScorer:
+    """Make a scorer that returns minus the two-stage risk at a fixed price.
+
+    It judges every candidate of a search at the same price, whatever its ``c``, and works on
+    pipelines and fitted searches too. With metadata routing it requests ``Z`` by itself, and
+    ``sample_weight`` after ``set_score_request(sample_weight=True)``.
+
+    Parameters
+    ----------
+    price : float, callable or dict
+        What a deferral costs: a number, a function of the cheap columns as the two-stage
+        model receives them, or a dict of these by option name.
+    cost_matrix : array-like of shape (n_classes, n_classes) or frame, default=None
+        The cost of each ``[true, predicted]`` pair, in the order of the model's ``classes_``
+        or as a labelled frame. By default the model's own, and 1 an error if it has none.
+
+    Returns
+    -------
+    scorer : callable
+        ``scorer(estimator, X, y, *, Z=None, sample_weight=None)``. Higher is better.
+
+    See Also
+    --------
+    two_stage_risk : The risk of given predictions.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_twostage import TwoStageClassifier
+    >>> from sklearn_twostage.metrics import make_risk_scorer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TwoStageClassifier(costly_features=[2, 3], random_state=0).fit(X, y)
+    >>> make_risk_scorer(0.2)(model, X, y) < make_risk_scorer(0.05)(model, X, y) < 0
+    True
+    """
+    # A search would turn an error in the scorer into NaN scores, so check what we can now.
+    for value in price.values() if isinstance(price, Mapping) else [price]:
+        if not callable(value):
+            check_number(value, "price", at_least=0)
+    return _RiskScorer(price, cost_matrix)

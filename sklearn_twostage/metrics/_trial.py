@@ -1,0 +1,177 @@
+"""A fitted model on labelled rows: what it does there, and what other policies would do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._data.checks import check_indexes, read_weights
+from .._data.tables import as_table, is_pandas
+from .._data.warn import warn_caller
+from .._engine.graph import Graph
+from .._engine.loop import Trace, Visit, walk
+from .._engine.prices import Prices
+from .._estimators.unwrap import unwrap
+from .._tasks.base import Task
+from .._typing import Bools, Cost, Floats, Ints, Table
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one policy does with each row."""
+
+    trace: Trace
+    decision: np.ndarray
+    error_cost: Floats  # in the user's money
+
+    @property
+    def buys(self) -> Bools:
+        return np.asarray(self.trace.bought.any(axis=1))
+
+    def spend(self, prices: Prices) -> Floats:
+        return prices.spend(self.trace.bought)
+
+    def loss(self, prices: Prices) -> Floats:
+        return self.error_cost + self.spend(prices)
+
+
+class Trial:
+    """Rows with known answers, ready to be walked through a model's graph by any policy.
+
+    A policy is a ``Visit``. :meth:`run` and :meth:`along` buy each group once for all rows, and
+    consult each node once, however many policies are tried.
+    """
+
+    def __init__(self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any) -> None:
+        unwrapped = unwrap(estimator)
+        self.model = model = unwrapped.model
+        self.table = unwrapped.transform(X)  # as the model receives it
+        self.shelf = model._shelf(self.table, Z)
+        self.graph: Graph = model._graph
+        self.task: Task = model._task(self.shelf.cheap)
+        rows = X if is_pandas(X) else self.shelf.cheap
+        self.y, self.truth = model._read_y(y, rows), model._truth(y, rows)
+        self.weight = read_weights(sample_weight, rows)
+        check_indexes(len(self.truth), Z=Z, y=y, sample_weight=sample_weight)
+        self._visits: dict[int, tuple[Floats, Floats]] = {}
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether an answer is either right or wrong."""
+        return self.task.classes is not None and self.truth.ndim == 1
+
+    def prices(self, price: Cost | None = None) -> Prices:
+        """Return each row's prices. By default they are those that ``score`` charges."""
+        price = self.model._price() if price is None else price
+        return self.model._prices(self.shelf.cheap, price, "price")
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.weight))
+
+    def judge(self, trace: Trace) -> Outcome:
+        decision = self.model._decide(self.shelf.cheap, trace)
+        return Outcome(trace, decision, self.task.cost(self.truth, decision))
+
+    @cached_property
+    def has(self) -> Bools:
+        """For each row and group, whether its cells are there. Unused groups are not read."""
+        shelf = self.shelf
+        has = np.zeros((shelf.n_rows, self.graph.n_groups), dtype=bool)
+        for group in self.used_groups:
+            source = shelf.sources[self.model.options_[group]]
+            if source is not None and not callable(source):
+                n_given = as_table(source, "Z", allow_1d=True, allow_empty=True).shape[0]
+                if n_given < shelf.n_rows:
+                    raise ValueError(f"{self._gap(group, n_given)} {_REMEDY}")
+            has[:, group] = shelf.buy(group, np.arange(shelf.n_rows))
+        return has
+
+    @property
+    def used_groups(self) -> list[int]:
+        """The groups that some stage of the model reads."""
+        return sorted({g for node in self.graph.nodes for g in node if self.model._trained_[g]})
+
+    def check_complete(self) -> "Trial":
+        """Speak up if there is no purchase to judge, or if some rows lack a group."""
+        if not self.graph.n_groups:
+            raise ValueError(
+                "estimator was fitted without costly features, so there is no purchase to judge. "
+                "Refit it with Z or costly_features."
+            )
+        for group in self.used_groups:
+            if (n_given := int(self.has[:, group].sum())) == self.shelf.n_rows:
+                continue
+            if n_given == 0 or self.model._settings.on_missing == "raise":
+                raise ValueError(f"{self._gap(group, n_given)} {_REMEDY}")
+            warn_caller(
+                f"{self._gap(group, n_given)} They count as purchases that never came: charged, "
+                "and answered from what the row had before."
+            )
+        return self
+
+    def _gap(self, group: int, n_given: int) -> str:
+        return (
+            "Judging a purchase needs the costly features of every row, deferred or not, but "
+            f"{self.shelf.n_rows - n_given} of {self.shelf.n_rows} rows lack those of option "
+            f"{self.model.options_[group]!r}."
+        )
+
+    def visit(self, node: int, rows: Ints) -> tuple[Floats, Floats]:
+        """The model's own policy."""
+        known = np.flatnonzero(self.has[:, list(self.graph.nodes[node])].all(axis=1))
+        if node not in self._visits:
+            self._visits[node] = self.model._visitor(self.shelf)(node, known)
+        output, advantage = self._visits[node]
+        places = np.searchsorted(known, rows)
+        return output[places], advantage[places]
+
+    def run(self, visit: Visit | None = None) -> Outcome:
+        """Follow a policy, by default the model's."""
+        has = self.has
+        return self.judge(
+            walk(self.graph, len(has), visit or self.visit, lambda group, rows: has[rows, group])
+        )
+
+    def along(self, path: Sequence[int], steps: Ints | None = None) -> Outcome:
+        """Buy the groups of a path in turn: all of them, or so many ``steps`` for each row.
+
+        A row stops early where it would pass the model's cap on its spend.
+        """
+        prices = self.model._prices(self.shelf.cheap, self.model._cost_)
+
+        def visit(node: int, rows: Ints) -> tuple[Floats, Floats]:
+            seen, groups = self.graph.nodes[node], list(self.graph.edges[node])
+            goes = np.isin(groups, path[len(seen) : len(seen) + 1])
+            goes = goes & np.isfinite(prices.take(rows).ahead(seen, groups))
+            if steps is not None:
+                goes &= (steps[rows] > len(seen))[:, None]
+            return self.visit(node, rows)[0], np.where(goes, np.inf, -np.inf)
+
+        return self.run(visit)
+
+    def main_paths(self) -> list[list[int]]:
+        """Return each single purchase if no row can make two, and otherwise the longest path.
+
+        Among equally long paths it is the one that the model's rows follow most.
+        """
+        graph, used = self.graph, self.used_groups
+        if len(graph.nodes[-1]) < 2:
+            return [[group] for group in graph.edges[0] if group in used]
+        popularity = self.weight @ self.run().trace.bought
+        paths: dict[int, list[int]] = {0: []}
+        for node, edges in enumerate(graph.edges):
+            for group, child in edges.items() if node in paths else ():
+                ways = [[*paths[node], group], paths.get(child, [])] if group in used else []
+                if ways:
+                    paths[child] = max(ways, key=lambda way: popularity[way].tolist() or [-1])
+        longest = max(paths.values(), key=lambda way: (len(way), popularity[way].sum()))
+        return [longest] if longest else []
+
+    def doubt(self, outcome: Outcome) -> Floats:
+        """Return the loss that each row's last stage expects. Equal rows tie despite rounding."""
+        return self.task.doubt(outcome.trace.output).loss.round(12)
+
+
+_REMEDY = "Pass held-out rows for which everything was bought."
