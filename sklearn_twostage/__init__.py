@@ -7,6 +7,7 @@ from ._estimators.buyer import MissingCostlyFeaturesError
 from ._estimators.classifier import TwoStageClassifier
 from ._estimators.multi_stage import MultiStageClassifier
 from ._estimators.path import TwoStageClassifierCV, cost_path
+from ._estimators.regressors import MultiStageRegressor, TwoStageRegressor
 from ._quantizers import OptimalQuantizer, QuantizedClassifier, SurrogateDivergence
 
 __version__ = "0.1.0"
@@ -17,10 +18,12 @@ __all__ = [
     "BudgetedDeferral",
     "MissingCostlyFeaturesError",
     "MultiStageClassifier",
+    "MultiStageRegressor",
     "OptimalQuantizer",
     "QuantizedClassifier",
     "SurrogateDivergence",
     "TwoStageClassifier",
     "TwoStageClassifierCV",
+    "TwoStageRegressor",
     "cost_path",
 ]

@@ -17,6 +17,8 @@ from .warn import warn_caller
 
 #: Labels from 0 up to this are counted instead of sorted, which is several times faster.
 _MAX_COUNTED_LABEL = 10_000
+#: Sums of squares of numbers up to this size stay finite.
+_MAX_NUMBER = 1e140
 
 
 def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
@@ -78,12 +80,11 @@ def check_indexes(n_rows: int, /, **arguments: Any) -> None:
             )
 
 
-def read_labels(y: Any, X: Table) -> np.ndarray:
-    """Return ``y`` as a one-dimensional array of class labels, one for each row of X."""
+def _read_vector(y: Any, X: Table, kind: str) -> np.ndarray:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
-        raise TypeError("y must be a dense vector of labels, got a sparse matrix.")
+        raise TypeError(f"y must be a dense vector of {kind}, got a sparse matrix.")
     labels = as_array(y, "y")
     if labels.ndim == 2 and labels.shape[1] == 1:
         warn_caller(
@@ -93,9 +94,35 @@ def read_labels(y: Any, X: Table) -> np.ndarray:
         labels = labels.ravel()
     if labels.ndim != 1:
         raise ValueError(
-            f"y should be a 1d array of labels, got shape {labels.shape}. Were y and Z swapped?"
+            f"y should be a 1d array of {kind}, got shape {labels.shape}. Were y and Z swapped?"
         )
     check_aligned(X, y, len(labels), "y")
+    return labels
+
+
+def read_numbers(y: Any, X: Table) -> Floats:
+    """Return ``y`` as a new array of finite numbers, one for each row of X."""
+    values = _read_vector(y, X, "numbers")
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold real numbers.")
+    if values.dtype == object:
+        values = np.where([is_null(value) for value in values], np.nan, values)
+    try:
+        numbers = np.array(as_floats(values, "y"))
+    except TypeError as error:
+        raise ValueError(
+            f"y must hold numbers: {error.__context__}. Convert it, or use a classifier for labels."
+        ) from None
+    if not np.isfinite(numbers).all():
+        raise ValueError("Input y contains NaN or infinity. Drop the rows without a value.")
+    if np.abs(numbers).max() > _MAX_NUMBER:
+        raise ValueError(f"y exceeds {_MAX_NUMBER:g}, so its errors would overflow. Scale it down.")
+    return numbers
+
+
+def read_labels(y: Any, X: Table) -> np.ndarray:
+    """Return ``y`` as a one-dimensional array of class labels, one for each row of X."""
+    labels = _read_vector(y, X, "labels")
     if labels.dtype == object:
         labels = _typed_labels(labels)
     if labels.dtype.kind == "c":

@@ -12,6 +12,9 @@ from .training_data import TrainingData
 
 Folds: TypeAlias = list[tuple[Ints, Ints]]
 
+#: So many neighbouring values of a numeric y count as one class when folds are dealt.
+_BAND_ROWS = 30
+
 
 def make_folds(cv: Any, data: TrainingData, seed: int) -> Folds:
     """Split the rows. Test sets need not partition them, but never meet their training set.
@@ -22,7 +25,8 @@ def make_folds(cv: Any, data: TrainingData, seed: int) -> Folds:
         cv = _predefined_pairs(cv, len(data.kept))
     if hasattr(cv, "split") and not isinstance(cv, str):
         groups = {} if data.groups is None else {"groups": data.groups}
-        pairs = cv.split(data.cheap, data.classes[data.y], **groups)
+        y = data.y if data.classes is None else data.classes[data.y]
+        pairs = cv.split(data.cheap, y, **groups)
         folds = [_among_kept_rows(pair, np.ones(len(data.y), dtype=bool)) for pair in pairs]
         folds = keep_together(folds, data.draws)
     elif np.iterable(cv) and not isinstance(cv, str):
@@ -53,7 +57,10 @@ def _default_folds(n_splits: int, data: TrainingData, seed: int) -> Folds:
     _, firsts, draw = np.unique(data.draws, return_index=True, return_inverse=True)
     shuffle = np.random.default_rng(seed).permutation(len(firsts))
     n_splits = min(n_splits, len(firsts))
-    order = np.lexsort((shuffle, *data.bought[firsts].T[1:], data.y[firsts]))
+    strata = data.y[firsts]
+    if data.classes is None:
+        strata = np.searchsorted(np.sort(strata), strata) // _BAND_ROWS
+    order = np.lexsort((shuffle, *data.bought[firsts].T[1:], strata))
     fold = np.argsort(order)[draw] % n_splits
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_splits)]
 

@@ -98,7 +98,7 @@ class Learner(Buyer, VersionedEstimator):
         X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
             The cheap columns or, with ``costly_features``, the whole table.
         y : array-like of shape (n_samples,)
-            Class labels.
+            Class labels, or numbers for a regressor.
         Z : {frame, array-like, sparse matrix} of shape (n_samples, n_costly), default=None
             The costly columns, or a dict of them by option name. A row whose costly cells
             are all missing was not bought, and trains the first stage only.

@@ -211,7 +211,8 @@ class Buyer(ABC):
         Returns
         -------
         y : ndarray of shape (n_samples,)
-            The answer of least expected cost: without a cost matrix, the likeliest class.
+            The answer of least expected cost: a number for a regressor, and for a classifier
+            without a cost matrix the likeliest class.
         """
         shelf = self._shelf(X, Z)
         return self._answers(self._decide(shelf.cheap, self._trace(shelf)))
@@ -300,14 +301,15 @@ class Buyer(ABC):
 
         Also accepts ``score(X, Z, y)``. With a cost matrix, the result is 1 minus the mean
         of error cost plus spend, in the matrix's units. A deferred row is charged even if
-        its Z never came.
+        its Z never came. A regressor divides the mean of loss plus spend by the loss of the best
+        constant on these rows, which for the squared error gives R², net of spend.
 
         Parameters
         ----------
         X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
             As in :meth:`predict`.
         y : array-like of shape (n_samples,)
-            True classes.
+            True classes, or numbers for a regressor.
         Z : {frame, array-like, sparse matrix}, callable or dict, default=None
             As in :meth:`predict`.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -331,9 +333,9 @@ class Buyer(ABC):
         prices = self._prices(cheap, self._price(), "price")
         trace = self._trace(shelf)
         spend = prices.spend(trace.bought)
-        return 1 - float(
-            np.average(task.cost(truth, self._decide(cheap, trace)) + spend, weights=weight)
-        )
+        risk = np.average(task.cost(truth, self._decide(cheap, trace)) + spend, weights=weight)
+        benchmark = task.benchmark(truth, weight)
+        return 1 - float(risk) / benchmark if benchmark else float(risk == 0)  # as r2_score does
 
     def _price(self) -> Cost:
         # The routes follow the c of fit, so a later set_params must not change only the bill.

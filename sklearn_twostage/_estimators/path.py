@@ -19,6 +19,7 @@ from .._data.training_data import TrainingData
 from .._state import atomic_fit, draw_seed
 from .._typing import Cost, Floats, Ints, Seed, Table
 from .classifier import TwoStageClassifier, _has_gain_router
+from .regressors import TwoStageRegressor
 from .sequence import Sequential
 from .wrapper import TwoStageWrapper
 
@@ -38,7 +39,7 @@ def _as_list(cs: Any) -> list[Cost]:
 
 def _fit_path(template: Any, data: TrainingData, cs: list[Cost]) -> list[Any]:
     shared = clone(template)
-    if isinstance(shared, Sequential):
+    if isinstance(shared, Sequential | TwoStageRegressor):
         shared._describe(data)
         fitted: Iterable[Any] = shared._policies(data, cs)
     else:
@@ -91,7 +92,7 @@ def cost_path(
     X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
         As in :meth:`TwoStageClassifier.fit`; ``cost_path(estimator, X, Z, y, cs=...)`` works too.
     y : array-like of shape (n_samples,)
-        Class labels.
+        Class labels, or numbers for a regressor.
     cs : iterable
         The costs, each in any form that `c` takes.
     Z : {frame, array-like, sparse matrix} or dict, default=None
@@ -116,11 +117,11 @@ def cost_path(
     >>> bool(cheap.defer(table).mean() > dear.defer(table).mean())
     True
     """
-    if not isinstance(estimator, TwoStageClassifier | Sequential):
+    if not isinstance(estimator, TwoStageClassifier | TwoStageRegressor | Sequential):
         raise TypeError(
-            f"estimator must be a TwoStageClassifier or a multi-stage estimator, got "
-            f"{type(estimator).__name__}. Apply earlier pipeline steps to X first, or pass them as "
-            "its stages."
+            f"estimator must be a TwoStageClassifier, a TwoStageRegressor or a multi-stage "
+            f"estimator, got {type(estimator).__name__}. Apply earlier pipeline steps to X first, "
+            "or pass them as its stages."
         )
     template = clone(estimator).set_params(c=0.0)
     return _fit_path(template, template._read(X, y, Z, sample_weight, groups), _as_list(cs))

@@ -51,11 +51,15 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, y: np.ndarray, decision: np.ndarray) -> Floats:
-        """Return what each decision loses."""
+        """Return what each decision loses, as routers learn it: far outliers may be tamed."""
 
     def cost(self, y: np.ndarray, decision: np.ndarray) -> Floats:
         """Return what each decision costs in the user's money, the unavoidable part included."""
         return self.unit * self.loss(y, decision)
+
+    def benchmark(self, y: np.ndarray, weight: Floats) -> float:
+        """Return the mean cost at which ``score`` is zero."""
+        return 1.0
 
     @abstractmethod
     def expected_loss(self, output: Floats, decision: np.ndarray) -> Floats:

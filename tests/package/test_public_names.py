@@ -9,8 +9,8 @@ from public_objects import public_modules, public_objects
 
 NAMES = {
     "": "Acquisition AcquisitionError BudgetedDeferral MissingCostlyFeaturesError "
-    "MultiStageClassifier OptimalQuantizer QuantizedClassifier "
-    "SurrogateDivergence TwoStageClassifier TwoStageClassifierCV cost_path",
+    "MultiStageClassifier MultiStageRegressor OptimalQuantizer QuantizedClassifier "
+    "SurrogateDivergence TwoStageClassifier TwoStageClassifierCV TwoStageRegressor cost_path",
     ".baselines": "ConfidenceCascade CrossEntropyTwoStage LearningToDefer",
     ".divergence": "DivergenceConditions MarginLoss check_conditions f_divergence get_loss "
     "loss_from_divergence universally_equivalent",

@@ -1,0 +1,300 @@
+"""The regressors that buy: once a row, or step by step."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import Any
+
+from .._data.checks import check_number
+from .._data.costs import check_costs
+from .._data.folds import make_folds
+from .._data.training_data import TrainingData
+from .._engine.graph import Graph
+from .._engine.policy import Policy
+from .._state import draw_seed
+from .._typing import Cost, Floats, Seed, Table
+from .base import Learner, progress_log
+from .one_purchase import OnePurchase
+from .regressing import Regressing
+from .sequence import Sequential
+from .training import Training
+
+
+class TwoStageRegressor(Regressing, OnePurchase, Learner):
+    """Predict a number from cheap features, and buy costly ones only where they pay.
+
+    A first stage sees the cheap columns X, and a second stage also sees the costly columns Z. A
+    router, which sees only X, predicts how much loss the second stage would remove, and defers a
+    row when that exceeds the cost ``c``. Raw frames need no preprocessing. Read more in
+    :doc:`/guide/regression`.
+
+    Parameters
+    ----------
+    c : float, callable or dict, default=0.05
+        Cost of deferring a row, in units of the loss: those of y for the absolute error, and their
+        square for the squared error. The default suits a standardised y. A function takes the cheap
+        columns and returns a cost for each row. With several options, a dict of these by name.
+    price : float, callable, dict or None, default=None
+        What :meth:`score` charges for a deferral; None means `c`. Set it when searching over `c`.
+    costly_features : list, slice, mask, callable, dict or None, default=None
+        The columns of a single table that are Z, as in :class:`TwoStageClassifier`. A dict of these
+        names several options. With None, pass Z to :meth:`fit`.
+    loss : {"squared_error", "absolute_error"}, default="squared_error"
+        What an error costs. The default stages predict the mean under the first, and the median
+        under the second.
+    first_stage : regressor, default=None
+        Fitted on the raw cheap columns, and cross-fitted for the router unless it is a
+        ``FrozenEstimator``. Its predictions are used as they are. None is a blend of boosted trees,
+        kernel ridge regression, an additive model and extra trees; on wide sparse data or fewer
+        than 50 rows it is a ridge regression.
+    second_stage : regressor, default=None
+        The same for the cheap and costly columns together. Each option gets a clone.
+    empty_means : {"not_bought", "result"}, default="not_bought"
+        What it means when all of Z's cells are missing in a row: that Z was not bought, or that
+        it came back empty, which the second stage then learns from.
+    on_missing : {"raise", "first_stage"}, default="raise"
+        What to do with a deferred row whose costly cells are all missing: raise
+        :class:`MissingCostlyFeaturesError`, or answer from X.
+    cv : int, splitter or iterable of index pairs, default=3
+        The folds for cross-fitting. An integer makes shuffled folds with a like spread of y, or
+        folds by `groups`.
+    n_jobs : int, default=None
+        Number of jobs that fit stages in parallel, through joblib. It does not change the model.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the folds, the learners, the router, and stages left unseeded.
+    verbose : int, default=0
+        If positive, print progress.
+
+    Attributes
+    ----------
+    options_ : list of str
+        Names of the costly options; ``["costly"]`` for a single unnamed one.
+    stages_ : dict
+        The fitted stages, which are clones of yours if you passed any. The key of the first is the
+        empty tuple, and that of an option's is a tuple of its name in ``groups_``.
+    costly_features_ : dict or None
+        Positions of each option's columns in the table, or None if Z came separately.
+    n_features_in_ : int
+        Number of columns of X in :meth:`fit`.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if all are strings.
+
+    See Also
+    --------
+    MultiStageRegressor : Buys several groups of columns, one after another.
+
+    Examples
+    --------
+    Here Z matters only where the first cheap column is positive, and is bought only there.
+
+    >>> import numpy as np
+    >>> from sklearn_twostage import TwoStageRegressor
+    >>> X, Z = np.split(np.random.default_rng(0).normal(size=(1000, 3)), [2], axis=1)
+    >>> y = X[:, 1] + (X[:, 0] > 0) * Z[:, 0]
+    >>> model = TwoStageRegressor(c=0.3, random_state=0).fit(X, Z, y)
+    >>> model.defer([[-1.0, 0.0], [1.0, 0.0]])
+    array([False,  True])
+    """
+
+    def __init__(
+        self,
+        c: Cost = 0.05,
+        *,
+        price: Cost | None = None,
+        costly_features: Any = None,
+        loss: str = "squared_error",
+        first_stage: Any = None,
+        second_stage: Any = None,
+        empty_means: str = "not_bought",
+        on_missing: str = "raise",
+        cv: Any = 3,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.c = c
+        self.price = price
+        self.costly_features = costly_features
+        self.loss = loss
+        self.first_stage = first_stage
+        self.second_stage = second_stage
+        self.empty_means = empty_means
+        self.on_missing = on_missing
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _check_params(self) -> None:
+        check_number(self.n_jobs, "n_jobs", integer=True, also=[None])
+        if not isinstance(self.verbose, bool):
+            check_number(self.verbose, "verbose", integer=True, at_least=0)
+        self._check_stage("first_stage")
+        self._check_stage("second_stage")
+
+    def _fit(self, data: TrainingData) -> None:
+        self._keep(next(self._policies(data, [self.c])))
+
+    def _policies(self, data: TrainingData, cs: Sequence[Cost]) -> Iterator[Policy]:
+        """Yield one policy for all costs, since neither the stages nor the gains depend on them."""
+        prices = [self._prices(data.cheap, c) for c in cs]
+        seed, stages = draw_seed(self.random_state), (self.first_stage, self.second_stage)
+        folds, log = make_folds(self.cv, data, seed), progress_log(self)
+        training = Training(data, folds, self._plan, stages, seed, self.n_jobs, log)
+        yield from [training.policy(Graph.star(len(self.options_)), prices[0])] * len(cs)
+
+    def _keep(self, policy: Policy) -> None:
+        self._policy_ = policy
+
+    stages_ = Sequential.stages_
+
+    def expected_gain(self, X: Table) -> Floats:
+        """Predict how much loss buying Z would remove.
+
+        Parameters
+        ----------
+        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
+            The cheap columns, or the whole table. Costly columns are not read.
+
+        Returns
+        -------
+        gain : ndarray of shape (n_samples,), or (n_samples, n_options) with several options
+            In the units of `c`. A row is deferred when its gain exceeds its cost.
+        """
+        return self._expected_gain(X)
+
+    def with_cost(self, c: Cost) -> "TwoStageRegressor":
+        """Return a fitted copy with a new cost, which decides as a new fit at that cost would.
+
+        Parameters
+        ----------
+        c : float, callable or dict
+            The new cost, in the same forms as the parameter `c`.
+
+        Returns
+        -------
+        model : TwoStageRegressor
+            It shares the stages with this model, which is left unchanged.
+        """
+        check_costs(c, self._fitted_layout(), self._numbers_)
+        model = copy(self)
+        model.c = c
+        model._cost_ = dict(c) if isinstance(c, dict) else c
+        return model
+
+
+class MultiStageRegressor(Regressing, Sequential):
+    """Predict a number, buying groups of costly columns one at a time for as long as they pay.
+
+    This is :class:`MultiStageClassifier` for a numeric y. ``fit`` searches for the few sets of
+    groups that are worth having, and trains a *stage*, which is a regressor, for each set. After
+    every result a *router* predicts how much loss each possible next purchase would remove, and the
+    row takes the one that exceeds its price by most, or stops. Read more in
+    :doc:`/guide/regression`.
+
+    Parameters
+    ----------
+    c : float, callable or dict, default=0.05
+        The price of each group by name, or one price for all, in units of the loss: those of y for
+        the absolute error, and their square for the squared error. The default suits a standardised
+        y. A function takes the cheap columns and returns a price for each row.
+    price : float, callable, dict or None, default=None
+        What :meth:`score` charges for the groups; None means `c`. Set it when searching over `c`.
+    costly_features : dict, list, slice, mask, callable or None, default=None
+        A dict from each group's name to its columns. Any other selection makes each of its
+        columns a group, named after the column. There may be up to 500 groups, and no cheap
+        column at all. With None, pass :meth:`fit` a dict Z with a table for each group.
+    shared_costs : dict, default=None
+        From a tuple of groups to a fee that is charged once to a row that buys any of them. A fee
+        is a number or a function of the cheap columns.
+    requires : dict, default=None
+        From a group to the groups that must be bought before it.
+    max_spend : float, default=None
+        The most that any row may spend, fees included.
+    loss : {"squared_error", "absolute_error"}, default="squared_error"
+        What an error costs. The default stages predict the mean under the first, and the median
+        under the second.
+    stage : regressor, default=None
+        Cloned and cross-fitted for each set of groups, on the raw cheap columns and those of the
+        set. None is the blend that :class:`TwoStageRegressor` uses by default. The search for
+        the sets always uses a quick learner of its own.
+    empty_means : {"not_bought", "result"}, default="not_bought"
+        What it means when all of a group's cells are missing in a row: that the group was not
+        bought, or that it came back empty, which the stages then learn from.
+    on_missing : {"raise", "stop"}, default="raise"
+        What :meth:`predict` does for a row that needs a group which it lacks: raise
+        :class:`MissingCostlyFeaturesError`, or answer from the groups bought up to there.
+    cv : int, splitter or iterable of index pairs, default=3
+        The folds for cross-fitting. An integer makes shuffled folds with a like spread of y, or
+        folds by `groups`.
+    n_jobs : int, default=None
+        Number of jobs that fit stages in parallel, through joblib. It does not change the model.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the folds, the search, the routers, and a `stage` left unseeded.
+    verbose : int, default=0
+        If positive, print progress.
+
+    Attributes
+    ----------
+    groups_ : list
+        The names of the groups, in the order of the columns of :meth:`purchases`.
+    stages_ : dict
+        From each tuple of groups that a row may have bought to its fitted stage, which is a clone
+        of `stage` if you passed one. The empty tuple is the first stage.
+    costly_features_ : dict or None
+        Positions of each group's columns in the table, or None if Z came separately.
+    n_features_in_ : int
+        Number of columns of X in :meth:`fit`.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if all are strings.
+
+    See Also
+    --------
+    TwoStageRegressor : Makes at most one purchase a row.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_twostage import MultiStageRegressor
+    >>> table, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> table = table[["age", "bmi", "bp", "s5", "s6"]]
+    >>> model = MultiStageRegressor(100, costly_features=["s5", "s6"], random_state=0).fit(table, y)
+    >>> model.purchases(table).mean(axis=0).round()  # s5 is worth its price, and s6 is not
+    array([1., 0.])
+    """
+
+    def __init__(
+        self,
+        c: Cost = 0.05,
+        *,
+        price: Cost | None = None,
+        costly_features: Any = None,
+        shared_costs: Any = None,
+        requires: Any = None,
+        max_spend: float | None = None,
+        loss: str = "squared_error",
+        stage: Any = None,
+        empty_means: str = "not_bought",
+        on_missing: str = "raise",
+        cv: Any = 3,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.c = c
+        self.price = price
+        self.costly_features = costly_features
+        self.shared_costs = shared_costs
+        self.requires = requires
+        self.max_spend = max_spend
+        self.loss = loss
+        self.stage = stage
+        self.empty_means = empty_means
+        self.on_missing = on_missing
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        self._check_stage("stage")
