@@ -25,7 +25,9 @@ every_class = pytest.mark.parametrize("model", [MODELS[0], *MODELS[3:]], ids=["C
 
 # The checks pass no Z, and some of their tables have a single column.
 @pytest.mark.filterwarnings("ignore:No costly features were given")
-@parametrize_with_checks([ConfidenceCascade(cv=2), LearningToDefer(cv=2), CrossEntropyTwoStage()])
+@parametrize_with_checks(
+    [ConfidenceCascade(cv=2), LearningToDefer(cv=2), CrossEntropyTwoStage(max_rounds=1)]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -39,6 +39,11 @@ def model(c=COST, **params):
     return TwoStageClassifier(c, **{"kernel": "linear", "random_state": 0, **params})
 
 
+def quick(c=COST, **params):
+    """Return one that is also spared the search for its penalty, most of the time of a fit."""
+    return model(c, **{"alpha": 1e-3, **params})
+
+
 def excess_risk(fitted, c=COST, as_input=lambda X, Z: (X, Z)):
     """Return the risk on fresh rows of :func:`sample`, minus that of the best policy.
 

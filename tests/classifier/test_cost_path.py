@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from classifier_tasks import COST, PAPER, assert_same_model, model, sample
+from classifier_tasks import COST, PAPER, assert_same_model, model, quick, sample
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -44,9 +44,9 @@ def by_row(X):
 def test_a_path_gives_the_models_of_separate_fits(router):
     cs = [0.2, by_row, 0.02]
     fit_params = {"sample_weight": np.arange(300) % 3, "groups": np.arange(300) // 10}
-    path = cost_path(model(router=router), X, Z, Y, cs=cs, **fit_params)
+    path = cost_path(model(router=router, cv=2), X, Z, Y, cs=cs, **fit_params)
     for c, found in zip(cs, path, strict=True):
-        separate = model(c, router=router).fit(X, Z, Y, **fit_params)
+        separate = model(c, router=router, cv=2).fit(X, Z, Y, **fit_params)
         assert found.get_params() == separate.get_params()
         assert vars(found).keys() == vars(separate).keys()
         assert_allclose(found.objective_history_, separate.objective_history_)
@@ -56,10 +56,10 @@ def test_a_path_gives_the_models_of_separate_fits(router):
 def test_a_long_path_with_the_gain_router_keeps_the_risk_of_separate_fits():
     cs = np.random.default_rng(0).permutation(np.linspace(0.02, 0.4, 10))
     data = sample(1000)
-    path = cost_path(model(), *data, cs=cs)
+    path = cost_path(quick(), *data, cs=cs)
     assert [found.c for found in path] == list(cs)
     fresh = sample(10_000, seed=1)
-    gaps = [found.score(*fresh) - model(found.c).fit(*data).score(*fresh) for found in path[:2]]
+    gaps = [found.score(*fresh) - quick(found.c).fit(*data).score(*fresh) for found in path[:2]]
     assert np.abs(gaps).mean() < 0.003
 
 
@@ -72,7 +72,7 @@ def test_a_path_fits_the_stages_as_often_as_one_model_does(router):
             fits.append(len(y))
             return super().fit(X, y)
 
-    estimator = model(first_stage=Counted(), router=router)
+    estimator = quick(first_stage=Counted(), router=router)
     cost_path(estimator, X, Z, Y, cs=np.linspace(0.02, 0.4, 6))
     assert sorted(fits) == [200, 200, 200, 300]
 
@@ -92,7 +92,7 @@ def test_a_path_ignores_the_estimators_own_c_and_leaves_it_unchanged():
 
 def test_a_cost_that_can_never_pay_warns_and_spoils_no_neighbour():
     with pytest.warns(UserWarning, match=r"c = 5 .*units"):
-        path = cost_path(model(), X, Z, Y, cs=[0.02, 0.05, 0.1, 0.15, 0.2, 5])
+        path = cost_path(quick(), X, Z, Y, cs=[0.02, 0.05, 0.1, 0.15, 0.2, 5])
     assert [found.defer(X).any() for found in path] == [True] * 5 + [False]
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from classifier_tasks import assert_same_model, excess_risk, model, sample
+from classifier_tasks import assert_same_model, excess_risk, model, quick, sample
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
@@ -36,10 +36,10 @@ def test_test_sets_need_not_partition_the_rows(cv, stages):
 def test_a_splitter_and_its_index_pairs_give_the_same_model():
     X, Z, y = sample(200)
     splitter = KFold(2, shuffle=True, random_state=1)
-    expected = model(cv=splitter).fit(X, Z, y)
+    expected = quick(cv=splitter).fit(X, Z, y)
     as_lists = [(train.tolist(), test.tolist()) for train, test in splitter.split(X)]
     for cv in (as_lists, splitter.split(X)):
-        assert_same_model(model(cv=cv).fit(X, Z, y), expected, X_NEW, Z_NEW)
+        assert_same_model(quick(cv=cv).fit(X, Z, y), expected, X_NEW, Z_NEW)
 
 
 def training_sets(cv, n_rows=60, **fit_params):
@@ -83,7 +83,7 @@ def test_groups_stop_a_stage_from_recognising_repeated_subjects():
     fingerprint = np.random.default_rng(1).normal(size=(100, 5))
     visits = fingerprint[subject] + np.random.default_rng(2).normal(0, 1e-3, (400, 5))
     data = X[subject], visits, y[subject]
-    estimator = model(0.03, second_stage=KNeighborsClassifier(1))
+    estimator = quick(0.03, second_stage=KNeighborsClassifier(1))
     assert estimator.fit(*data).defer(X_NEW).mean() > 0.3
     assert estimator.fit(*data, groups=subject).defer(X_NEW).mean() < 0.05
 

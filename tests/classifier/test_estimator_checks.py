@@ -24,6 +24,11 @@ MODELS = {
         [0.05], price=0.05, kernel="linear", **PAPER, **ONE_TABLE | {"max_rounds": 0}
     ),
 }
+FORM_CHECKS = [
+    "check_dtype_object",
+    "check_estimator_sparse_array",
+    "check_estimator_sparse_matrix",
+]
 
 # The default uses n_components only on the checks' smallest tables.
 pytestmark = pytest.mark.filterwarnings("ignore:.*ignores n_components")
@@ -38,7 +43,8 @@ def is_needed(name, check):
         # Its learners depend on the number of rows, as boosted trees do. test_gain_router.py
         # tests instead that rows of weight zero change nothing.
         return False
-    return name == "paper" or not check.keywords.get("readonly_memmap")
+    tries_forms = check.keywords.get("readonly_memmap") or check.func.__name__ in FORM_CHECKS
+    return name == "paper" or not tries_forms
 
 
 @pytest.mark.filterwarnings("ignore:No costly features were given")

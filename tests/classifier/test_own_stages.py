@@ -3,7 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from classifier_tasks import PAPER, assert_same_model, excess_risk, model, sample, three_classes
+from classifier_tasks import (
+    PAPER,
+    assert_same_model,
+    excess_risk,
+    model,
+    quick,
+    sample,
+    three_classes,
+)
 from numpy.testing import assert_array_equal
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
@@ -64,14 +72,14 @@ def test_a_classifier_that_only_predicts_serves_as_a_stage():
     stage = OutputCodeClassifier(LogisticRegression(), code_size=4, random_state=0)
     assert not hasattr(stage, "predict_proba")
     assert not hasattr(stage, "decision_function")
-    fitted = both(stage).fit(*three_classes(300))
+    fitted = both(stage, cv=2).fit(*three_classes(300))
     X, Z, y = three_classes(500, seed=1)
     assert np.mean(fitted.predict(X, Z) == y) > 0.8
 
 
 def test_a_stage_that_memorises_is_judged_out_of_fold():
     # On its own rows a full tree is never wrong, so Z would seem to add nothing.
-    fitted = model(first_stage=DecisionTreeClassifier()).fit(*sample(600))
+    fitted = quick(first_stage=DecisionTreeClassifier()).fit(*sample(600))
     assert fitted.expected_gain(X_NEW).mean() > 0.1
     assert fitted.stage_proba(X_NEW).max(axis=1).mean() < 0.9
 
@@ -158,7 +166,7 @@ def shift_in_place(X):
 
 
 @pytest.mark.parametrize("container", [np.array, pd.DataFrame])
-@pytest.mark.parametrize("rest", [[StandardScaler()], [StandardScaler(), LogisticRegression()]])
+@pytest.mark.parametrize("rest", [[StandardScaler()], [LogisticRegression()]])
 def test_a_step_that_works_in_place_harms_neither_the_caller_nor_the_other_stage(rest, container):
     X, Z, y = sample(200)
     table = container(X.copy())
@@ -193,7 +201,7 @@ def test_a_frozen_classifier_may_know_more_or_fewer_classes_but_not_only_others(
     X, Z, y = three_classes(400)
     for known, learned in [(y < 2, y >= 0), (y >= 0, y > 0)]:
         stage = FrozenEstimator(LogisticRegression().fit(X[known], y[known]))
-        fitted = model(0.02, first_stage=stage).fit(X[learned], Z[learned], y[learned])
+        fitted = quick(0.02, first_stage=stage).fit(X[learned], Z[learned], y[learned])
         assert np.mean(fitted.predict(X[learned], Z[learned]) == y[learned]) > 0.85
     with pytest.raises(ValueError, match=r"knows the classes.*same labels"):
         model(first_stage=stage).fit(X, Z, np.array(["a", "b", "c"])[y])
@@ -215,7 +223,8 @@ def test_weights_reach_the_classifier(stage, routing):
     heavy = np.arange(400) < 80
     y = np.where(heavy, X[:, 0], X[:, 1]) > 0
     with config_context(enable_metadata_routing=routing):
-        fitted = both(stage, **PAPER).fit(X, Z, y, sample_weight=np.where(heavy, 50, 1))
+        fitted = model(first_stage=stage, cv=2, **PAPER)
+        fitted.fit(X, Z, y, sample_weight=np.where(heavy, 50, 1))
     assert np.mean(fitted.stage_proba(X_NEW).argmax(axis=1) == (X_NEW[:, 0] > 0)) > 0.9
 
 

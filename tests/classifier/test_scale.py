@@ -5,7 +5,16 @@ import tracemalloc
 import joblib
 import numpy as np
 import pytest
-from classifier_tasks import COST, PAPER, assert_same_model, excess_risk, model, one_table, sample
+from classifier_tasks import (
+    COST,
+    PAPER,
+    assert_same_model,
+    excess_risk,
+    model,
+    one_table,
+    quick,
+    sample,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
@@ -30,7 +39,7 @@ def test_n_jobs_gives_the_same_model(backend, serial):
 
 
 def test_n_jobs_gives_the_same_scores_in_cross_validation():
-    settings = {"kernel": "linear", "costly_features": [2], "cv": 2, "random_state": 0}
+    settings = {"kernel": "linear", "costly_features": [2], "cv": 2, "random_state": 0, **PAPER}
     one, two = (
         TwoStageClassifierCV([0.02, 0.2], price=COST, n_jobs=n, **settings).fit(TABLE, Y)
         for n in (1, 2)
@@ -43,8 +52,11 @@ def test_n_jobs_gives_the_same_scores_in_cross_validation():
 def dask_client(tmp_path_factory):
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(
-        n_workers=1,
-        threads_per_worker=2,
+        n_workers=2,
+        threads_per_worker=1,
+        # Tasks and results are serialised as between machines, yet no new Python must start.
+        processes=False,
+        protocol="tcp://",
         host="127.0.0.1",
         dashboard_address=None,
         # Even without a dashboard the scheduler serves its health page, by default on a fixed port.
@@ -84,7 +96,7 @@ def test_a_search_on_dask_gives_the_same_scores(dask_client):
 
 
 def test_a_large_batch_is_answered_like_its_parts():
-    fitted = model(lambda X: 0.1 * (X[:, 1] > 1), costly_features=[2]).fit(TABLE, Y)
+    fitted = quick(lambda X: 0.1 * (X[:, 1] > 1), costly_features=[2]).fit(TABLE, Y)
     table, _ = one_table(20_001, seed=1)
     for call in fitted.predict_proba, fitted.defer_proba, fitted.expected_gain, fitted.hinge_scores:
         parts = [call(part) for part in np.array_split(table, 7)]
@@ -112,9 +124,9 @@ def test_a_table_too_large_to_tune_on_whole_is_learned():
 
 @pytest.mark.parametrize("router", ["gain", "surrogate"])
 def test_verbose_reports_progress_and_changes_nothing(router, capsys):
-    quiet = model(router=router, costly_features=[2]).fit(TABLE, Y)
+    quiet = quick(router=router, costly_features=[2]).fit(TABLE, Y)
     assert capsys.readouterr() == ("", "")
-    loud = model(router=router, costly_features=[2], verbose=True).fit(TABLE, Y)
+    loud = quick(router=router, costly_features=[2], verbose=True).fit(TABLE, Y)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) > 2
     assert all(line.startswith("[TwoStageClassifier]") for line in lines)

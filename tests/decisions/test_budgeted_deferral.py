@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import BaseCrossValidator, GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from sklearn_twostage import BudgetedDeferral, TwoStageClassifier
 from sklearn_twostage._data.row_hash import row_uniforms
@@ -79,7 +79,18 @@ CASCADE = ConfidenceCascade(
 )
 
 
-@parametrize_with_checks([BudgetedDeferral(CASCADE, 0.5, cv=2, random_state=0)])
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    [
+        pytest.param(estimator, check, id=check.func.__name__)
+        for estimator, check in estimator_checks_generator(
+            BudgetedDeferral(CASCADE, 0.5, cv=2, random_state=0)
+        )
+        # tests/input tries read-only and sparse tables with far fewer fits.
+        if not check.keywords.get("readonly_memmap")
+        and "estimator_sparse" not in check.func.__name__
+    ],
+)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
