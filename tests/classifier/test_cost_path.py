@@ -116,7 +116,7 @@ def test_bad_costs_are_refused_before_any_training(cs, error, message):
 
 
 def test_a_path_refuses_a_pipeline():
-    with pytest.raises(TypeError, match="must be a TwoStageClassifier, got Pipeline"):
+    with pytest.raises(TypeError, match=r"must be a TwoStageClassifier.*got Pipeline"):
         cost_path(make_pipeline(model()), X, Z, Y, cs=CS)
 
 

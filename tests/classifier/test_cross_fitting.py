@@ -33,6 +33,11 @@ def test_test_sets_need_not_partition_the_rows(cv, stages):
     assert excess_risk(model(cv=cv, **stages).fit(*sample(800))) < 0.025
 
 
+def test_the_defaults_learn_from_a_series_whose_first_fold_is_tiny():
+    cv = [(np.arange(20), np.arange(20, 200)), (np.arange(200), np.arange(200, 400))]
+    assert excess_risk(model(kernel="auto", cv=cv).fit(*sample(400))) < 0.04
+
+
 def test_a_splitter_and_its_index_pairs_give_the_same_model():
     X, Z, y = sample(200)
     splitter = KFold(2, shuffle=True, random_state=1)
@@ -104,7 +109,7 @@ def test_classes_of_one_and_two_rows_fit(params):
     assert np.mean(proba.argmax(axis=1) == Y_NEW) > 0.85
 
 
-@pytest.mark.parametrize("params", [{}, {"kernel": "auto"}, LOGISTIC], ids=str)
+@pytest.mark.parametrize("params", [{}, {"kernel": "auto", "cv": KFold(2)}, LOGISTIC], ids=str)
 def test_a_fold_that_trains_on_one_class_fits(params):
     X, Z, _ = sample(90)
     y = np.zeros(90, dtype=int)

@@ -184,6 +184,20 @@ def test_rows_of_weight_zero_change_nothing_in_the_default_model():
     assert_same_model(whole, part, X_NEW, Z_NEW)
 
 
+def test_the_defaults_learn_from_a_table_whose_z_was_bought_for_half_the_rows():
+    X, Z, y = sample(600)
+    Z[::2] = np.nan
+    assert excess_risk(TwoStageClassifier(COST, random_state=0).fit(X, Z, y)) < 0.03
+
+
+def test_the_defaults_follow_the_heavy_rows():
+    X, Z, _ = sample(400)
+    heavy = np.arange(400) < 150
+    y = np.where(heavy, X[:, 0], X[:, 1]) > 0
+    fitted = model(kernel="auto", cv=2).fit(X, Z, y, sample_weight=np.where(heavy, 20, 1))
+    assert np.mean(fitted.predict(X_NEW, Z_NEW) == (X_NEW[:, 0] > 0)) > 0.9
+
+
 def test_the_defaults_find_the_signal_among_more_columns_than_rows():
     """They beat a perfect first stage that never buys."""
     X, Z, y = sample(150)

@@ -79,7 +79,7 @@ def test_a_classifier_that_only_predicts_serves_as_a_stage():
 
 def test_a_stage_that_memorises_is_judged_out_of_fold():
     # On its own rows a full tree is never wrong, so Z would seem to add nothing.
-    fitted = quick(first_stage=DecisionTreeClassifier()).fit(*sample(600))
+    fitted = model(first_stage=DecisionTreeClassifier()).fit(*sample(600))
     assert fitted.expected_gain(X_NEW).mean() > 0.1
     assert fitted.stage_proba(X_NEW).max(axis=1).mean() < 0.9
 

@@ -31,6 +31,7 @@ TODAY = [
     case(ts.TwoStageClassifier(cv=2, **SHARED)),
     case(ts.TwoStageClassifierCV([0.05], price=0.05, **LINEAR)),
     case(ts.BudgetedDeferral(ts.TwoStageClassifier(**LINEAR), 0.2, cv=2)),
+    case(ts.MultiStageClassifier(cv=2, **SHARED)),
     case(ts.TwoStageRegressor(cv=2, **SHARED)),
     case(ts.MultiStageRegressor(cv=2, **SHARED)),
     case(baselines.ConfidenceCascade(cv=2, **SHARED)),

@@ -36,7 +36,8 @@ def own_methods(cls):
         owner = next((base for base in cls.__mro__ if name in vars(base)), object)
         generated = re.fullmatch(r"set_\w+_request", name)
         ours = owner.__module__.startswith("sklearn_twostage") and not generated
-        if ours and name[0] != "_" and inspect.isroutine(method := getattr(cls, name)):
+        method = getattr(cls, name) if ours and name[0] != "_" else None
+        if inspect.isroutine(method) and callable(method):  # a cached property is not callable
             yield name, method
 
 
