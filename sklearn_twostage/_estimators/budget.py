@@ -15,7 +15,7 @@ from .._data.call_forms import accepts_x_z_y
 from .._data.checks import check_number, read_weights
 from .._data.tables import StageInputs, is_pandas
 from .._data.warn import warn_caller
-from .._learners.crossfit import seeded_clone
+from .._learners.foreign import seeded_clone
 from .._state import atomic_fit, draw_seed
 from .._tasks.base import Task
 from .._typing import Floats, Seed, Table
@@ -81,6 +81,8 @@ class BudgetedDeferral(MetaEstimatorMixin, TwoStageWrapper):
         budget does not bind.
     classes_ : ndarray of shape (n_classes,)
         The class labels.
+    stages_ : list of length n_options + 1
+        Those of the wrapped model.
     options_ : list of str
         The names of the costly options.
     costly_features_ : dict or None

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar, cast, overload
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -96,6 +96,21 @@ class Buyer(ABC):
     def _answers(self, decision: np.ndarray) -> np.ndarray:
         """Return the task's decisions as ``predict`` does."""
         return decision
+
+    @property
+    def stages_(self) -> Any:
+        """The fitted stages, the first stage first; None for one that no training row had.
+
+        Where you passed an estimator, its entry is that estimator, fitted on all rows.
+        """
+        self._fitted_layout()
+        return [
+            stage if self._trained_[list(node)].all() else None
+            for stage, node in zip(self._fitted_stages(), self._graph.nodes, strict=True)
+        ]
+
+    def _fitted_stages(self) -> list[Any]:
+        return [cast(Any, stage).estimator for stage in self._policy_.stages]
 
     @property
     def _graph(self) -> Graph:

@@ -127,6 +127,10 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     ----------
     classes_ : ndarray of shape (n_classes,)
         The class labels.
+    stages_ : list of length n_options + 1
+        The fitted stages, the first stage first. Where you passed a classifier or a transformer,
+        its entry is your estimator, fitted on all rows that have the stage's columns. The
+        package's own stages are opaque objects, and an option that no row bought has None.
     options_ : list of str
         Names of the costly options; ``["costly"]`` for a single unnamed one.
     costly_features_ : dict or None

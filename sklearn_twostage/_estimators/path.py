@@ -225,6 +225,8 @@ class TwoStageClassifierCV(TwoStageWrapper):
         The model fitted on all rows with `c_`.
     classes_ : ndarray of shape (n_classes,)
         The class labels.
+    stages_ : list of length n_options + 1
+        Those of `best_estimator_`.
     options_ : list of str
         Names of the costly options.
     costly_features_ : dict or None

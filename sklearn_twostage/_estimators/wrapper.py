@@ -35,6 +35,12 @@ class TwoStageWrapper(TwoStagePredictor, VersionedEstimator):
     def _graph(self) -> Graph:
         return self._inner_._graph
 
+    @property
+    def stages_(self) -> Any:
+        """The fitted stages of the model that answers."""
+        self._fitted_layout()
+        return self._inner_.stages_
+
     def _prices(self, cheap: Table, cost: Cost, name: str = "c") -> Prices:
         return self._inner_._prices(cheap, cost, name)
 

@@ -15,7 +15,7 @@ from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
 from .._data.warn import warn_caller
 from .._learners.blend import blend_jobs
-from .._learners.crossfit import Job, Piece, Targets, classifier_jobs, run_jobs, seeded_clone
+from .._learners.crossfit import Job, Piece, Targets, classifier_jobs, run_jobs
 from .._learners.encoder import Encoder
 from .._learners.features import (
     FeatureMap,
@@ -25,6 +25,7 @@ from .._learners.features import (
     map_rows,
     pool_learners,
 )
+from .._learners.foreign import seeded_clone
 from .._learners.kernel import Kernel, KernelMap, fingerprints
 from .._learners.stage import FEW_ROWS
 from .._tasks.classes import Classes

@@ -1,14 +1,14 @@
 """A hinge stage: features, a linear head on them, and a link from its scores to probabilities."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from .._data.tables import StageInputs
 from .._engine.graph import Graph
 from .._engine.policy import Policy, Router
-from .._learners.features import FeatureMap
+from .._learners.features import FeatureMap, ScoreFeatures
 from .._learners.pool import Pool, class_shares, fit_pool
 from .._learners.view import View
 from .._typing import Floats, Ints, Matrix
@@ -99,6 +99,14 @@ class HingeStage:
     def __call__(self, inputs: StageInputs) -> View:
         assert self.feature_map is not None
         return self.view(*self.feature_map.transform(inputs))
+
+    @property
+    def estimator(self) -> Any:
+        """The user's own fitted classifier or transformer, or else this stage."""
+        features = self.feature_map
+        if isinstance(features, ScoreFeatures) and features.reads_raw:
+            return getattr(features.scorers[0], "classifier", self)
+        return features and getattr(features.numeric, "transformer", self)
 
     def view(self, columns: Matrix, features: Matrix) -> View:
         initial = self.initial_head and self.initial_head.logits(features)

@@ -12,11 +12,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .._data.tables import StageInputs
+from .._data.tables import StageInputs, copy_of
 from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Matrix
-from .crossfit import Piece, Scorer, Targets, as_input_of, assemble, copy_of, fit_weighted
+from .crossfit import Piece, Scorer, Targets, assemble
 from .encoder import Encoder, row_blocks, stays_sparse
+from .foreign import as_input_of, categories_of, check_usable, fit_weighted, with_categories
 from .kernel import KernelMap
 from .pool import Pool, pool_probabilities
 
@@ -42,20 +43,21 @@ def map_rows(function: Callable[[slice], Matrix], n_rows: int) -> Matrix:
 class Transformed:
     """A transformer of the user's, in the place of the encoder."""
 
+    categories: dict[Any, Any] | None = None  # format 1 kept none
+
     def __init__(self, transformer: Any, *, keep_sparse: bool) -> None:
         self.transformer = transformer
         self.keep_sparse = keep_sparse
 
     def fit_transform(self, inputs: StageInputs, targets: Targets) -> Matrix:
-        arguments = (
-            copy_of(inputs.joined()),
-            targets.classes[targets.y],
-            targets.relative_weight(),
-        )
+        check_usable(self.transformer, None)
+        table = copy_of(inputs.joined())
+        self.categories = categories_of(table)
+        arguments = (table, targets.classes[targets.y], targets.relative_weight())
         if hasattr(self.transformer, "fit_transform"):
-            output = fit_weighted(self.transformer, *arguments, method="fit_transform")
+            output = fit_weighted(self.transformer, *arguments, "fit_transform", targets.groups)
         else:
-            fit_weighted(self.transformer, *arguments)
+            fit_weighted(self.transformer, *arguments, "fit", targets.groups)
             output = self._apply(inputs)
         self.is_sparse = sparse.issparse(output) and stays_sparse(output, self.keep_sparse)
         return self._checked(output, len(inputs))
@@ -64,7 +66,8 @@ class Transformed:
         return self._checked(self._apply(inputs), len(inputs))
 
     def _apply(self, inputs: StageInputs) -> Any:
-        return self.transformer.transform(as_input_of(self.transformer, copy_of(inputs.joined())))
+        table = with_categories(copy_of(inputs.joined()), self.categories)
+        return self.transformer.transform(as_input_of(self.transformer, table))
 
     def _checked(self, output: Any, n_rows: int) -> Matrix:
         name = type(self.transformer).__name__

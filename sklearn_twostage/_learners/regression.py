@@ -8,25 +8,20 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 from sklearn.base import clone
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 
-from .._data.tables import take_rows
-from .._data.warn import warn_caller
+from .._data.tables import copy_of, take_rows
 from .._tasks.numbers import Numbers, as_output
 from .._typing import Bools, Floats, Ints, Table
 from .blend import blend_jobs
-from .crossfit import (
-    Job,
-    Piece,
-    Scorer,
-    Targets,
+from .crossfit import Job, Piece, Scorer, Targets, assemble
+from .foreign import (
     as_input_of,
-    assemble,
-    copy_of,
+    categories_of,
+    check_usable,
     fit_weighted,
     seeded_clone,
-    weight_parameter,
+    with_categories,
 )
 from .stage import FEW_ROWS, Plan
 
@@ -36,9 +31,10 @@ class RegressorScorer:
     """A fitted regressor's predictions, as a column."""
 
     regressor: Any
+    categories: dict[Any, Any]
 
     def __call__(self, table: Table) -> Floats:
-        given = as_input_of(self.regressor, copy_of(table))
+        given = as_input_of(self.regressor, with_categories(copy_of(table), self.categories))
         predicted = np.asarray(self.regressor.predict(given), dtype=float)
         if predicted.size != table.shape[0] or not np.isfinite(predicted).all():
             raise ValueError(
@@ -51,19 +47,16 @@ class RegressorScorer:
 def _fit(regressor: Any, table: Table, targets: Targets, fold: tuple[Ints, Ints] | None) -> Piece:
     rows = np.arange(len(targets.y)) if fold is None or not len(fold[0]) else fold[0]
     part, weight = take_rows(table, rows), targets.relative_weight(rows)
-    scorer = RegressorScorer(fit_weighted(clone(regressor), part, targets.y[rows], weight))
+    regressor = clone(regressor)
+    fit_weighted(regressor, part, targets.y[rows], weight, groups=targets.groups_of(rows))
+    scorer = RegressorScorer(regressor, categories_of(table))
     if fold is None:
         return Piece(model=scorer)
     return Piece([(fold[1], scorer(take_rows(table, fold[1])))])
 
 
 def regressor_jobs(regressor: Any, table: Table, targets: Targets) -> list[Job]:
-    takes_weights = isinstance(regressor, FrozenEstimator) or weight_parameter(regressor)
-    if targets.relative_weight() is not None and not takes_weights:
-        warn_caller(
-            f"{type(regressor).__name__} takes no sample_weight, so the weights apply only to "
-            "the rest of the model. Use a regressor that takes them."
-        )
+    check_usable(regressor, targets.relative_weight())
     return [partial(_fit, regressor, table, targets, fold) for fold in (None, *targets.folds)]
 
 

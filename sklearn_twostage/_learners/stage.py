@@ -11,8 +11,9 @@ from scipy import sparse
 from .._data.tables import StageInputs
 from .._typing import Bools, Floats, Matrix, Table
 from .blend import blend_jobs
-from .crossfit import Job, Piece, Scorer, Targets, assemble, classifier_jobs, seeded_clone
+from .crossfit import Job, Piece, Scorer, Targets, assemble, classifier_jobs
 from .encoder import Encoder
+from .foreign import seeded_clone
 from .logistic import logistic_jobs
 from .pool import Pool, pool_probabilities
 from .view import View

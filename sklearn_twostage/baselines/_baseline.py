@@ -36,6 +36,11 @@ class Baseline(BaseTwoStage):
             )
         self._learn(data, int(check_random_state(self.random_state).randint(2**31 - 1)))
 
+    def _fitted_stages(self) -> list[Any]:
+        # Only a cascade has a first stage that stands apart from its router.
+        stages = [getattr(self, name, None) for name in ("_first_", "_second_")]
+        return [stage.estimator if stage else None for stage in stages[: len(self.options_) + 1]]
+
     def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
         return self._second_.logits(inputs)
 

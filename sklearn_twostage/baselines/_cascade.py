@@ -63,6 +63,8 @@ class ConfidenceCascade(Baseline):
         None with the soft rule.
     classes_ : ndarray of shape (n_classes,)
         The class labels.
+    stages_ : list of length n_options + 1
+        The fitted stages. Where you passed a classifier, its entry is that classifier.
     options_ : list of str
         The name of the costly option; empty without Z.
     costly_features_ : dict of str to ndarray, or None

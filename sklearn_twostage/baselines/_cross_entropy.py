@@ -72,6 +72,8 @@ class CrossEntropyTwoStage(KernelBaseline):
         The penalised surrogate risk after separate training and after each round.
     classes_ : ndarray of shape (n_classes,)
         The class labels.
+    stages_ : list of length n_options + 1
+        None, since the first stage is trained as part of the router, and then the second stage.
     options_ : list of str
         The name of the costly option; empty without Z.
     costly_features_ : dict of str to ndarray, or None

@@ -17,10 +17,10 @@ from .._learners.crossfit import (
     assemble,
     classifier_jobs,
     run_jobs,
-    seeded_clone,
 )
 from .._learners.encoder import Encoder
 from .._learners.features import KernelFeatures
+from .._learners.foreign import seeded_clone
 from .._learners.kernel import Kernel, KernelMap
 from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Ints, Matrix
@@ -46,6 +46,11 @@ class ProbabilityStage:
 
     features: KernelFeatures | None
     scorer: Scorer
+
+    @property
+    def estimator(self) -> Any:
+        """The user's own fitted classifier, or else this stage."""
+        return getattr(self.scorer, "classifier", self)
 
     def logits(self, inputs: StageInputs) -> Floats:
         table = inputs.joined() if self.features is None else self.features.transform(inputs)[1]

@@ -72,6 +72,8 @@ class TwoStageMLPClassifier(BaseTwoStage):
     ----------
     classes_ : ndarray of shape (n_classes,)
         The class labels.
+    stages_ : list of length n_options + 1
+        Each stage's network, which reads the encoded columns; None if no row bought them.
     options_ : list of str
         Names of the costly options, in the order that :meth:`route` counts them.
     costly_features_ : dict or None
@@ -207,6 +209,10 @@ class TwoStageMLPClassifier(BaseTwoStage):
             charges = network.tensor(costs[:, options])
             advantage[:, options] = to_array(network.advantage(features, logits, charges))
         return to_array(logits), advantage
+
+    def _fitted_stages(self) -> list[Any]:
+        networks = dict(zip(self._stages_, self._network_.stages, strict=True))
+        return [networks.get(stage) for stage in range(len(self.options_) + 1)]
 
     def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
         return to_array(self._logits(stage, inputs))

@@ -61,21 +61,21 @@ class Dictated(BaseTwoStage):
 
     def _fit(self, data):
         self.n_rows_ = len(data.y)
-        self.stages_ = [
+        self.parts_ = [
             RidgeStage(inputs.where(rows), data.y[rows], data.weight[rows], len(data.classes))
             for inputs, rows in zip(data.inputs, data.bought.T, strict=True)
         ]
 
     def _first_pass(self, inputs, costs):
-        logits = self.stages_[0](inputs)
+        logits = self.parts_[0](inputs)
         if self.gain is None:
             gain = (1 - softmax(logits, axis=1).max(axis=1)) / 2
         else:
-            gain = self.gain(self.stages_[0].features(inputs))
+            gain = self.gain(self.parts_[0].features(inputs))
         return logits, 10 * (gain.reshape(len(costs), -1) - costs)
 
     def _second_pass(self, stage, inputs):
-        return self.stages_[stage](inputs)
+        return self.parts_[stage](inputs)
 
 
 def by_age(cheap):

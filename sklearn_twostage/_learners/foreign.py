@@ -1,0 +1,219 @@
+"""How to seed, fit and feed an estimator of the user's, however its parts are nested."""
+
+from collections.abc import Iterator
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.ensemble import (
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import KFold
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import TargetEncoder
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from .._data.tables import column_values, is_pandas
+from .._data.warn import warn_caller
+from .._typing import Floats, Table
+
+_Committee = VotingClassifier | VotingRegressor | StackingClassifier | StackingRegressor
+
+
+def _parts(value: Any, *, frozen: bool = False) -> Iterator[Any]:
+    """Yield an estimator and all that its parameters hold; inside frozen ones only if asked."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _parts(item, frozen=frozen)
+    elif not isinstance(value, type) and (frozen or not isinstance(value, FrozenEstimator)):
+        yield value
+        if hasattr(value, "get_params"):
+            yield from _parts(list(value.get_params(deep=False).values()), frozen=frozen)
+
+
+def _is_splitter(part: Any) -> bool:
+    return hasattr(part, "get_n_splits")
+
+
+def seeded_clone(estimator: Any, seed: int) -> Any:
+    """Clone an estimator, and seed each part of it that the user left unseeded."""
+    estimator = clone(estimator)
+    for part in list(_parts(estimator)):
+        settings = part.get_params(deep=False) if hasattr(part, "get_params") else {}
+        if settings.get("random_state", 0) is None:
+            part.set_params(random_state=seed)
+        elif _is_splitter(part) and getattr(part, "random_state", 0) is None:
+            part.random_state = seed if getattr(part, "shuffle", True) else None
+        elif isinstance(part, TargetEncoder) and _shuffles_unseeded(settings):
+            part.set_params(cv=KFold(part.cv, shuffle=True, random_state=seed))
+    return estimator
+
+
+def _shuffles_unseeded(settings: dict[str, Any]) -> bool:
+    # From scikit-learn 1.9 on, only a splitter can seed a TargetEncoder.
+    is_unset = settings.get("random_state", "deprecated") == "deprecated"
+    return is_unset and isinstance(settings["cv"], int) and bool(settings.get("shuffle", True))
+
+
+def check_usable(estimator: Any, weight: Floats | None) -> None:
+    """Refuse a stage that buys, and warn of one that can't take the weights."""
+    for part in _parts(estimator, frozen=True):
+        buys = hasattr(part, "fit") and hasattr(part, "acquire")
+        if buys and not isinstance(part, FrozenEstimator):
+            raise TypeError(
+                f"A stage must not be or hold a {type(part).__name__}, since nothing would count "
+                "what it spends. To buy in several steps, use MultiStageClassifier or "
+                "MultiStageRegressor."
+            )
+    if (
+        weight is not None
+        and not isinstance(estimator, FrozenEstimator)
+        and not _weighable(estimator)
+    ):
+        warn_caller(
+            f"{type(estimator).__name__} takes no sample_weight, so the weights apply only to "
+            "the rest of the model. Use an estimator whose every predictor takes them, and "
+            "no sampler."
+        )
+
+
+def weight_parameter(estimator: Any) -> str | None:
+    """Return the name under which ``fit`` takes weights; a Pipeline's go to its last step."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = weight_parameter(last) if hasattr(last, "fit") else None
+        return inner and f"{name}__{inner}"
+    if isinstance(estimator, _Committee):  # it hands the weights on under that very name
+        members = [
+            *dict(estimator.estimators).values(),
+            getattr(estimator, "final_estimator", None),
+        ]
+        names = {weight_parameter(member) for member in members if hasattr(member, "fit")}
+        return "sample_weight" if names == {"sample_weight"} else None
+    if has_fit_parameter(estimator, "sample_weight"):
+        return "sample_weight"
+    # A threshold tuner also refits, but takes weights only through routing.
+    searched = hasattr(estimator, "refit") and not hasattr(estimator, "response_method")
+    searched &= hasattr(estimator, "estimator")
+    return weight_parameter(estimator.estimator) if searched else None
+
+
+def _predicts(part: Any) -> bool:
+    return hasattr(part, "__sklearn_tags__") and (is_classifier(part) or is_regressor(part))
+
+
+def _weighable(estimator: Any) -> bool:
+    """Tell whether weights can reach the predictors, by name or through metadata routing."""
+    if any(hasattr(part, "fit_resample") and not _predicts(part) for part in _parts(estimator)):
+        return False  # a sampler changes the rows, but not their weights
+    predictors = [part for part in _parts(estimator) if _predicts(part)]
+    innermost = [part for part in predictors if sum(map(_predicts, _parts(part))) == 1]
+    takes = [has_fit_parameter(part, "sample_weight") for part in innermost]
+    return weight_parameter(estimator) is not None or (bool(takes) and all(takes))
+
+
+def _request_weights(estimator: Any) -> None:
+    """Route the weights to the predictors and scorers, and to no transformer."""
+    for part in _parts(estimator):
+        if isinstance(scoring := getattr(part, "scoring", None), str) and hasattr(
+            part, "estimator"
+        ):
+            part.scoring = get_scorer(scoring).set_score_request(sample_weight=True)
+        for method in ("fit", "score"):
+            setter = getattr(part, f"set_{method}_request", None)
+            if setter and "sample_weight" in signature(setter).parameters:
+                setter(sample_weight=_predicts(part))
+
+
+def fit_weighted(
+    estimator: Any,
+    table: Table,
+    labels: np.ndarray,
+    weight: Floats | None,
+    method: str = "fit",
+    groups: np.ndarray | None = None,
+) -> Any:
+    """Call ``fit`` or ``fit_transform``, with the weights and the groups that it can use."""
+    metadata: dict[str, Any] = {}
+    splitters = [part for part in _parts(estimator) if _is_splitter(part)]
+    if groups is not None and any(
+        get_routing_for_object(splitter).consumes("split", ["groups"]) for splitter in splitters
+    ):
+        metadata["groups"] = groups
+    weighs = weight is not None and _weighable(estimator)
+    name = weight_parameter(estimator) if weighs else None
+    # Not every estimator supports routing, so it carries only what has no other way in.
+    routed = bool(metadata) or (weighs and name is None)
+    with config_context(enable_metadata_routing=routed):
+        if weighs:
+            metadata["sample_weight" if routed or name is None else name] = weight
+        if weighs and routed:
+            _request_weights(estimator)
+        return getattr(estimator, method)(as_input_of(estimator, table), labels, **metadata)
+
+
+def scores_pairs(classifier: Any) -> bool:
+    """Tell whether ``decision_function`` has a column for each pair of classes, as an SVC may."""
+    if isinstance(classifier, FrozenEstimator):
+        return scores_pairs(classifier.estimator)
+    if isinstance(classifier, Pipeline):
+        return scores_pairs(classifier[-1])
+    for name in ("best_estimator_", "final_estimator_", "estimator_"):
+        if hasattr(classifier, name):
+            return scores_pairs(getattr(classifier, name))
+    return getattr(classifier, "decision_function_shape", None) == "ovo"
+
+
+def categories_of(table: Table) -> dict[Any, Any]:
+    """Return the type of each categorical column of a pandas frame."""
+    kinds = table.dtypes.items() if is_pandas(table) else ()
+    return {name: kind for name, kind in kinds if kind.name == "category"}
+
+
+def with_categories(table: Table, categories: dict[Any, Any] | None) -> Table:
+    """Make plain values categorical again, as they were in fit. New values become new levels."""
+    if not categories or not is_pandas(table):
+        return table
+    table = table.copy()
+    for name, kind in categories.items():
+        if name in table.columns and table[name].dtype.name != "category":
+            values = table[name].astype(object)
+            unseen = values[values.notna() & ~values.isin(kind.categories)].unique().tolist()
+            levels = [*kind.categories, *unseen] if unseen else kind.categories
+            table[name] = values.astype(type(kind)(levels, kind.ordered))
+    return table
+
+
+def _text_reader(estimator: Any) -> Any:
+    """Return the text vectorizer that receives an estimator's input as it is, if there is one."""
+    if isinstance(estimator, Pipeline | FeatureUnion):
+        parts = estimator.steps if isinstance(estimator, Pipeline) else estimator.transformer_list
+        active = (part for _, part in parts if part is not None and not isinstance(part, str))
+        return _text_reader(next(active, None))
+    if hasattr(estimator, "estimator"):  # frozen, searched, calibrated, one against the rest
+        return _text_reader(estimator.estimator)
+    if isinstance(estimator, _Committee):
+        return next(filter(None, (_text_reader(part) for _, part in estimator.estimators)), None)
+    reads_text = hasattr(estimator, "build_analyzer")
+    return estimator if reads_text and not get_tags(estimator).input_tags.two_d_array else None
+
+
+def as_input_of(estimator: Any, table: Table) -> Any:
+    """Give a text vectorizer its documents, since it would read a frame's column names."""
+    if (estimator := _text_reader(estimator)) is None:
+        return table
+    if table.shape[1] != 1:
+        raise ValueError(
+            f"{type(estimator).__name__} reads one column of text, but its stage has "
+            f"{table.shape[1]} columns. Wrap it in a ColumnTransformer that names the column."
+        )
+    return column_values(table, 0)[0]
