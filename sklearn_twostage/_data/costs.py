@@ -1,13 +1,16 @@
 """Read deferral costs and cost matrices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from .._tasks.base import Task
-from .._typing import Cost, Floats, Table
+from .._tasks.classes import Classes, ClassesByRow
+from .._typing import Cost, Floats, Ints, Table
+from .arrays import as_floats
 from .checks import check_aligned
 from .header import listing
 from .layout import Layout
@@ -41,7 +44,8 @@ def check_costs(cost: Cost, layout: Layout, task: Task) -> None:
 
 
 def warn_if_never_pays(costs: Floats, layout: Layout, task: Task) -> None:
-    unit = task.unit * np.max(task.ceiling)
+    ceilings = np.ravel(task.ceiling)
+    unit = task.unit * ceilings.max() if len(ceilings) else np.inf  # a task may have no rows yet
     for option, lowest in zip(layout.options, costs.min(axis=0), strict=True):
         if lowest >= unit:
             warn_caller(
@@ -80,6 +84,73 @@ def _read_cost(cost: Any, cheap: Table, name: str) -> Floats:
     return values
 
 
+@dataclass(frozen=True)
+class CostsByRow:
+    """A function from the cheap columns to each row's cost matrix, with its result checked."""
+
+    function: Callable[[Table], Any]
+    classes: np.ndarray
+    unit: float = 1.0
+
+    def __call__(self, cheap: Table) -> Floats:
+        return read_row_matrices(self.function(cheap), cheap.shape[0], self.classes, "(X)")
+
+    def task(self, cheap: Table | None) -> ClassesByRow:
+        matrices = np.empty((0, len(self.classes), len(self.classes)))
+        return ClassesByRow(self.classes, matrices if cheap is None else self(cheap), self.unit)
+
+
+def read_row_matrices(values: Any, n_rows: int, classes: np.ndarray, call: str = "") -> Floats:
+    """Return a ``[true, predicted]`` matrix for each row."""
+    name, shape = f"cost_matrix{call}", (n_rows, len(classes), len(classes))
+    wanted = (
+        f"{name} must give an array of numbers of shape {shape}, which is (rows, true, predicted) "
+        f"for the classes {listing(classes)}"
+    )
+    remedy = "Start from np.zeros of that shape, and fill in costs[:, true, predicted]."
+    try:
+        matrices = as_floats(values, name)
+    except TypeError as error:
+        raise ValueError(f"{wanted}: {str(error.__context__).rstrip('.')}. {remedy}") from None
+    if matrices.shape != shape:
+        found = "None" if values is None else f"shape {matrices.shape}"
+        raise ValueError(f"{wanted}, but gave {found}. {remedy}")
+    for is_bad, fault, fix in (
+        (np.isnan, "a missing value (NaN)", "Fill the gaps in the columns that it comes from"),
+        (np.isinf, "an infinite cost", "Give every outcome a finite cost"),
+    ):
+        if len(rows := np.flatnonzero(is_bad(matrices).any(axis=(1, 2)))):
+            raise ValueError(
+                f"{name} has {fault} for {len(rows)} row(s), at positions {listing(rows)}. {fix}."
+            )
+    return matrices
+
+
+def balanced_costs(y: Ints, weight: Floats, n_classes: int) -> Floats:
+    """Return the matrix under which the mean error cost is 1 minus the balanced accuracy."""
+    mass = np.bincount(y, weight, n_classes)
+    share = mass / mass.sum() * np.count_nonzero(mass)
+    return (1 - np.eye(n_classes)) / np.where(mass > 0, share, 1)[:, None]
+
+
+def read_error_costs(
+    cost_matrix: Any, classes: np.ndarray, y: Ints, cheap: Table, weight: Floats
+) -> Classes:
+    """Return the task that an estimator's ``cost_matrix`` sets on its training rows."""
+    if isinstance(cost_matrix, str):
+        if cost_matrix != "balanced":
+            raise ValueError(
+                'cost_matrix must be a square table of numbers, "balanced" or a function of the '
+                f"cheap columns, got {cost_matrix!r}."
+            )
+        return Classes(classes, balanced_costs(y, weight, len(classes)))
+    if not callable(cost_matrix):
+        return Classes(classes, read_cost_matrix(cost_matrix, classes))
+    matrices = CostsByRow(cost_matrix, classes)(cheap)
+    _check_stakes(worst := np.ptp(matrices, axis=2).max(axis=1))
+    return ClassesByRow(classes, matrices, float(np.average(worst, weights=weight)))
+
+
 def read_cost_matrix(cost_matrix: Any, classes: np.ndarray) -> Floats | None:
     """Return the ``[true, predicted]`` costs in the order of ``classes``."""
     if cost_matrix is None:
@@ -94,15 +165,21 @@ def read_cost_matrix(cost_matrix: Any, classes: np.ndarray) -> Floats | None:
         raise ValueError(
             f"cost_matrix must have one row and one column for each of the {len(classes)} "
             f"classes {listing(classes)}, got shape {matrix.shape}."
+            + " For costs by row, pass a function of the cheap columns."
+            * (matrix.ndim == 3)
         )
     if not np.isfinite(matrix).all():
         raise ValueError("cost_matrix contains NaN or infinity. Give every outcome a finite cost.")
-    if not np.ptp(matrix, axis=1).any():
+    _check_stakes(np.ptp(matrix, axis=1))
+    return matrix
+
+
+def _check_stakes(worst_errors: Floats) -> None:
+    if not worst_errors.any():
         raise ValueError(
             "cost_matrix charges the same for every prediction, so there is nothing to learn. "
             "Its rows are true classes and its columns predictions."
         )
-    return matrix
 
 
 def _in_class_order(frame: Any, classes: list[Any]) -> Any:

@@ -183,6 +183,9 @@ class BaseTwoStage(TwoStagePredictor, Learner):
     def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
         """Return the logits (n, K) of the stage that serves option ``stage`` in 1..L."""
 
+    def _needs_one_matrix(self) -> str | None:
+        return type(self).__name__
+
     @property
     def _graph(self) -> Graph:
         return Graph.star(len(self.options_))

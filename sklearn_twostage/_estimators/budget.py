@@ -87,7 +87,7 @@ class BudgetedDeferral(MetaEstimatorMixin, TwoStageWrapper):
         The names of the costly options.
     costly_features_ : dict or None
         As in the two-stage model, so after any steps of a pipeline.
-    cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
+    cost_matrix_ : ndarray of shape (n_classes, n_classes), callable or None
         As in the two-stage model.
     n_features_in_ : int
         The number of columns of the table that ``estimator_`` was fitted on.

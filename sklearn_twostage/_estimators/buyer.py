@@ -87,7 +87,7 @@ class Buyer(ABC):
 
     @abstractmethod
     def _task(self, cheap: Table) -> Task:
-        """Return the fitted task, on these rows."""
+        """Return the fitted task on these rows. With None it has no rows, but knows its unit."""
 
     def _truth(self, y: Any, X: Table) -> np.ndarray:
         """Return new rows' y as the fitted task reads it."""

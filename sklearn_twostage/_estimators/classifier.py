@@ -105,9 +105,12 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         imputes and scales the columns.
     second_stage : estimator, default=None
         The same for the cheap and costly columns together. Each option gets a clone.
-    cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None
+    cost_matrix : array-like, frame, "balanced" or callable, default=None
         Cost of each ``[true, predicted]`` pair, in the order of `classes_` or labelled with
-        the classes. None charges 1 for every error.
+        the classes. None charges 1 for every error. ``"balanced"`` charges in inverse proportion
+        to the true class's share of the training rows. A function takes the cheap columns and
+        returns a matrix for each row, with shape (n_samples, n_classes, n_classes); it needs the
+        gain router, and hinge heads then train on the mean matrix.
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
         it came back empty, which the second stage then learns from.
@@ -135,8 +138,8 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         Names of the costly options; ``["costly"]`` for a single unnamed one.
     costly_features_ : dict or None
         Positions of each option's columns in the table, or None if Z came separately.
-    cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
-        The cost matrix in the order of `classes_`.
+    cost_matrix_ : ndarray of shape (n_classes, n_classes), callable or None
+        The cost matrix in the order of `classes_`, or the function that gives each row's.
     kernel_ : list of length n_options + 1
         Each stage's features: a kernel, ``"blend"`` or ``"classifier"``.
     alpha_ : ndarray of shape (n_options + 1,)
@@ -259,6 +262,9 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
                     f"{name} must be a scikit-learn classifier, a transformer or None, "
                     f"got {stage!r}."
                 )
+
+    def _needs_one_matrix(self) -> str | None:
+        return 'router="surrogate"' if self.router == "surrogate" else None
 
     def _fit(self, data: TrainingData) -> None:
         self._keep(self._prepare(data).train(data.costs))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from .._data.checks import encode_labels, label_codes, read_labels
-from .._data.costs import read_cost_matrix
+from .._data.costs import CostsByRow, read_error_costs
 from .._data.header import listing
 from .._tasks.classes import Classes, softmax
 from .._typing import Floats, Ints, Table
@@ -18,19 +18,33 @@ class Classifying(Buyer, ClassifierMixin):
 
     cost_matrix: Any
     classes_: np.ndarray
-    cost_matrix_: Floats | None
+    cost_matrix_: Floats | CostsByRow | None
 
     def _read_y(self, y: Any, X: Table) -> np.ndarray:
         return read_labels(y, X)
 
     def _make_task(self, y: np.ndarray, cheap: Table, weight: Floats) -> tuple[Classes, Ints]:
         classes, codes = encode_labels(y)
-        return Classes(classes, read_cost_matrix(self.cost_matrix, classes)), codes
+        if callable(self.cost_matrix) and (method := self._needs_one_matrix()):
+            raise ValueError(
+                f"{method} trains on one cost matrix for all rows, so cost_matrix can't be a "
+                "function. Pass a matrix, or use MultiStageClassifier or TwoStageClassifier with "
+                "its default router."
+            )
+        return read_error_costs(self.cost_matrix, classes, codes, cheap, weight), codes
+
+    def _needs_one_matrix(self) -> str | None:
+        """Name the method in use, if it can't take costs that differ by row."""
+        return None
 
     def _keep_task(self, task: Classes) -> None:
         self.classes_, self.cost_matrix_ = task.classes, task.cost_matrix
+        if callable(self.cost_matrix):
+            self.cost_matrix_ = CostsByRow(self.cost_matrix, task.classes, task.unit)
 
     def _task(self, cheap: Table) -> Classes:
+        if isinstance(self.cost_matrix_, CostsByRow):
+            return self.cost_matrix_.task(cheap)
         return Classes(self.classes_, self.cost_matrix_)
 
     def _truth(self, y: Any, X: Table) -> Ints:

@@ -41,7 +41,7 @@ class MultiStageClassifier(Classifying, Sequential):
         Cloned and cross-fitted for each set of groups, on the raw cheap columns and those of the
         set. None is the blend that :class:`TwoStageClassifier` uses by default. The search for
         the sets always uses a quick learner of its own.
-    cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None
+    cost_matrix : array-like, frame, "balanced" or callable, default=None
         Cost of each ``[true, predicted]`` pair, as in :class:`TwoStageClassifier`. None charges 1
         for every error.
     empty_means : {"not_bought", "result"}, default="not_bought"
@@ -70,8 +70,8 @@ class MultiStageClassifier(Classifying, Sequential):
         of `stage` if you passed one. The empty tuple is the first stage.
     costly_features_ : dict or None
         Positions of each group's columns in the table, or None if Z came separately.
-    cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
-        The cost matrix in the order of `classes_`.
+    cost_matrix_ : ndarray of shape (n_classes, n_classes), callable or None
+        The cost matrix in the order of `classes_`, or the function that gives each row's.
     n_features_in_ : int
         Number of columns of X in :meth:`fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)

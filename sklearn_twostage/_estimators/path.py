@@ -197,7 +197,7 @@ class TwoStageClassifierCV(TwoStageWrapper):
         Transformer or classifier for the cheap columns.
     second_stage : estimator, default=None
         Transformer or classifier for the cheap and costly columns.
-    cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None
+    cost_matrix : array-like, frame, "balanced" or callable, default=None
         Cost of each ``[true, predicted]`` pair.
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
@@ -231,8 +231,8 @@ class TwoStageClassifierCV(TwoStageWrapper):
         Names of the costly options.
     costly_features_ : dict or None
         Positions of each option's columns in the table.
-    cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
-        The cost matrix in the order of `classes_`.
+    cost_matrix_ : ndarray of shape (n_classes, n_classes), callable or None
+        The cost matrix in the order of `classes_`, or the function that gives each row's.
     n_iter_ : int
         Solver iterations of `best_estimator_`.
     n_features_in_ : int

@@ -53,7 +53,8 @@ class HingeBlock:
 
     def take(self, rows: Ints) -> "HingeBlock":
         by_row = ("features", "y", "weight", "draws", "known")
-        return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
+        parts = {name: getattr(self, name)[rows] for name in by_row}
+        return replace(self, task=self.task.take(rows), **parts)
 
     def solve(
         self,

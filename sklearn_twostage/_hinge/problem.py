@@ -30,7 +30,8 @@ class Problem:
 
     def available(self, costs: Floats) -> Bools:
         """Tell which stages may answer each row: those it has features for, and that can pay."""
-        return np.column_stack([np.ones(len(costs), dtype=bool), self.known[:, 1:] & (costs < 1)])
+        can_pay = costs < self.blocks[0].task.ceiling
+        return np.column_stack([np.ones(len(costs), dtype=bool), self.known[:, 1:] & can_pay])
 
     def sample(self) -> tuple[Ints, "Problem"]:
         """Return the rows that tuning uses, and the problem on them."""

@@ -1,11 +1,13 @@
 """The questions that the engine asks of every task."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .._typing import Floats
+
+SomeTask = TypeVar("SomeTask", bound="Task")
 
 
 class Doubt(NamedTuple):
@@ -37,7 +39,7 @@ class Task(ABC):
         """The most that any purchase can save: a number, or a column with one for each row."""
         return np.inf
 
-    def take(self, rows: Any) -> "Task":
+    def take(self: SomeTask, rows: Any) -> SomeTask:
         """Return the task on some of the rows. Only stakes that vary by row need more."""
         return self
 

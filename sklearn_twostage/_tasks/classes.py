@@ -1,7 +1,8 @@
 """Classification. Outputs are logits, which are log-probabilities up to a constant a row."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Classes(Task):
         return 1.0 if self.cost_matrix is None else float(np.ptp(self.cost_matrix, axis=1).max())
 
     @property
-    def ceiling(self) -> float:
+    def ceiling(self) -> Floats | float:
         return 1.0
 
     @cached_property
@@ -82,3 +83,52 @@ class Classes(Task):
         shares = np.hstack([1 - estimate, estimate]) if len(self.classes) == 2 else estimate
         # Least squares can't tell a rare class from an impossible one.
         return np.log(np.maximum(shares, 0) + 0.01 / len(self.classes))
+
+
+@dataclass(frozen=True)
+class ClassesByRow(Classes):
+    """Each row has a cost matrix of its own. The unit is the training rows' mean worst error."""
+
+    cost_matrix: Floats  # (rows, true, predicted)
+    mean_worst_error: float
+
+    @property
+    def unit(self) -> float:
+        return self.mean_worst_error
+
+    @cached_property
+    def regrets(self) -> Floats:
+        return self.in_units(self.cost_matrix - self.cost_matrix.min(axis=2, keepdims=True))
+
+    @cached_property
+    def regret(self) -> Floats:
+        """The mean matrix, for a learner that takes only one. Decisions use each row's own."""
+        return self.regrets.mean(axis=0)
+
+    @property
+    def ceiling(self) -> Floats:
+        return self.regrets.max(axis=(1, 2))[:, None]
+
+    def take(self, rows: Any) -> "ClassesByRow":
+        return replace(self, cost_matrix=self.cost_matrix[rows])
+
+    def _by_decision(self, proba: Floats) -> Floats:
+        return np.einsum("ik,ikd->id", proba, self.regrets)
+
+    def decide(self, output: Floats) -> Ints:
+        # A row with nothing at stake gets its likeliest class.
+        return np.where(self.ceiling[:, 0] > 0, super().decide(output), output.argmax(axis=1))
+
+    def loss(self, y: Ints, decision: Ints) -> Floats:
+        return self.regrets[np.arange(len(self.regrets)), y, decision]
+
+    def cost(self, y: Ints, decision: Ints) -> Floats:
+        return self.cost_matrix[np.arange(len(self.cost_matrix)), y, decision]
+
+    def doubt(self, output: Floats) -> Doubt:
+        # Among decisions that are equally close, the gain is in proportion to the expected loss.
+        loss, basis, proba = super().doubt(output)
+        hats = basis[:, :-3]
+        closeness = hats @ np.linspace(1.5, 0, len(_KNOTS))
+        last = [3 * loss, closeness, np.log1p(self.ceiling)]
+        return Doubt(loss, np.column_stack([3 * loss[:, None] * hats, *last]), proba)

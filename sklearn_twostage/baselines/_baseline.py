@@ -44,9 +44,9 @@ class Baseline(BaseTwoStage):
     def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
         return self._second_.logits(inputs)
 
-    def _confidence(self, logits: Floats) -> Floats:
+    def _confidence(self, logits: Floats, inputs: StageInputs) -> Floats:
         """Return 1 minus the least expected error cost: the top probability, under 0-1 costs."""
-        return 1 - self._task(None).doubt(logits).loss
+        return 1 - self._task(inputs.blocks[0]).doubt(logits).loss
 
 
 class KernelBaseline(Baseline):

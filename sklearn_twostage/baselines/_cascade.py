@@ -41,8 +41,9 @@ class ConfidenceCascade(Baseline):
         and encoded columns. A ``FrozenEstimator`` is used as it is.
     second_stage : classifier, default=None
         The same for the cheap and the costly columns together.
-    cost_matrix : array-like of shape (n_classes, n_classes), default=None
-        Error costs as ``[true, predicted]``, in the order of ``classes_``.
+    cost_matrix : array-like, frame, "balanced" or callable, default=None
+        Error costs as ``[true, predicted]``, in the order of ``classes_``. A function of the cheap
+        columns, which gives each row its own, needs ``rule="tuned"``.
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
         it came back empty, which the second stage then learns from.
@@ -69,8 +70,8 @@ class ConfidenceCascade(Baseline):
         The name of the costly option; empty without Z.
     costly_features_ : dict of str to ndarray, or None
         Positions of the costly columns, if fitted on one table.
-    cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
-        The cost matrix in the order of ``classes_``.
+    cost_matrix_ : ndarray of shape (n_classes, n_classes), callable or None
+        The cost matrix in the order of ``classes_``, or the function that gives each row's.
     n_features_in_ : int
         Number of columns of X in fit.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -124,6 +125,9 @@ class ConfidenceCascade(Baseline):
         check_stage(self.first_stage, "first_stage")
         check_stage(self.second_stage, "second_stage")
 
+    def _needs_one_matrix(self) -> str | None:
+        return None if self.rule == "tuned" else f'rule="{self.rule}"'
+
     def _learn(self, data: TrainingData, seed: int) -> None:
         recipe = StageRecipe(Kernel("linear"), default_alpha(data), seed, self.n_jobs)
         has_z, soft = self._trained_.any(), self.rule == "soft"
@@ -146,13 +150,13 @@ class ConfidenceCascade(Baseline):
         if self.rule == "cost":
             self.threshold_ = 1 - float(np.average(deferring, weights=weight))
         else:
-            confidence = self._confidence(first[tested])
+            confidence = self._confidence(first, data.inputs[0])[tested]
             saving = weight * (errors_made(first, data)[tested] - deferring)
             self.threshold_ = _best_threshold(confidence + costs - self._mean_cost_, saving)
 
     def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
         logits = self._first_.logits(inputs)
-        confidence = self._confidence(logits)[:, None]
+        confidence = self._confidence(logits, inputs)[:, None]
         if self.threshold_ is None:
             margin = row_uniforms(inputs.blocks[0], self._seed_)[:, None] - confidence
         else:

@@ -56,7 +56,7 @@ class CrossEntropyTwoStage(KernelBaseline):
     max_rounds : int, default=10
         Most joint rounds, each of which refits the stages and then the router. With 0 the
         stages are trained separately.
-    cost_matrix : array-like of shape (n_classes, n_classes), default=None
+    cost_matrix : array-like, frame or "balanced", default=None
         Error costs as ``[true, predicted]``, in the order of ``classes_``.
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that

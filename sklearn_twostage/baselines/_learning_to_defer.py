@@ -49,7 +49,7 @@ class LearningToDefer(KernelBaseline):
     second_stage : classifier, default=None
         The expert, which receives the raw cheap and costly columns. By default, logistic
         regression with the same `kernel` and `alpha`. A ``FrozenEstimator`` is used as it is.
-    cost_matrix : array-like of shape (n_classes, n_classes), default=None
+    cost_matrix : array-like, frame or "balanced", default=None
         Error costs as ``[true, predicted]``, in the order of ``classes_``.
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
@@ -152,4 +152,5 @@ class LearningToDefer(KernelBaseline):
         scores = self._features_.transform(inputs)[1] @ self._coef_
         logits = scores[:, :-1]
         expert_is_right = np.exp(np.minimum(scores[:, -1] - logsumexp(logits, axis=1), 0))
-        return logits, as_advantage((expert_is_right - self._confidence(logits))[:, None] - costs)
+        margin = expert_is_right - self._confidence(logits, inputs)
+        return logits, as_advantage(margin[:, None] - costs)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .._data.arrays import as_finite
 from .._data.checks import label_codes, read_labels, read_weights
-from .._data.costs import read_cost_matrix
+from .._data.costs import balanced_costs, read_cost_matrix, read_row_matrices
 from .._data.header import listing
 from .._data.tables import as_array, is_pandas
 from .._data.vectors import common_length, same_labels
@@ -41,9 +41,11 @@ def two_stage_risk(
         options, a dict of such costs by option name.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights of the rows.
-    cost_matrix : array-like of shape (n_classes, n_classes) or frame, default=None
+    cost_matrix : array-like, frame or "balanced", default=None
         The cost of each ``[true, predicted]`` pair, in the order of ``labels``, or a pandas
-        frame labelled with the classes. By default every error costs 1.
+        frame labelled with the classes. An array of shape (n_samples, n_classes, n_classes) gives
+        each row its own. ``"balanced"`` makes the errors cost 1 minus the balanced accuracy. By
+        default every error costs 1.
     labels : array-like of shape (n_classes,), default=None
         The classes of ``cost_matrix``, usually the model's ``classes_``. By default the
         sorted classes that occur in ``y_true`` or ``y_pred``.
@@ -87,30 +89,43 @@ def two_stage_risk(
     )
     rows = np.empty((n_rows, 0))
     truth, predicted = read_labels(y_true, rows), read_labels(y_pred, rows)
-    loss = error_costs(truth, predicted, cost_matrix, labels)
+    weight = read_weights(sample_weight, rows)
+    loss = error_costs(truth, predicted, cost_matrix, labels, weight)
     routes = _read_routes(deferred, len(prices))
     for route, price in enumerate(prices.values(), start=1):
         loss += (routes == route) * _read_price(price)
-    return float(np.average(loss, weights=read_weights(sample_weight, rows)))
+    return float(np.average(loss, weights=weight))
 
 
-def error_costs(truth: np.ndarray, predicted: np.ndarray, cost_matrix: Any, labels: Any) -> Floats:
+def error_costs(
+    truth: np.ndarray, predicted: np.ndarray, cost_matrix: Any, labels: Any, weight: Floats
+) -> Floats:
     right = same_labels(truth, predicted, "y_pred")
     if cost_matrix is None:
         return 1.0 - right
+    if callable(cost_matrix):
+        raise TypeError("cost_matrix can't be a function here. Call it and pass cost_matrix(X).")
+    if isinstance(cost_matrix, str) and cost_matrix == "balanced":
+        found, own = np.unique(truth, return_inverse=True)
+        return ~right * balanced_costs(own, weight, len(found) + 1)[own, -1]
     if labels is None:
         labels = cost_matrix.index if is_pandas(cost_matrix) else np.union1d(truth, predicted)
     classes = as_array(labels, "labels")
     if classes.ndim != 1 or len(set(classes.tolist())) != len(classes):
         raise ValueError(f"labels must name each class of cost_matrix once, got {labels!r}.")
-    if np.shape(cost_matrix)[:1] > (len(classes),) and not is_pandas(cost_matrix):
+    by_row = np.ndim(cost_matrix) == 3
+    if np.shape(cost_matrix)[-2:-1] > (len(classes),) and not is_pandas(cost_matrix):
         raise ValueError(
             f"cost_matrix has more rows than the classes {listing(classes)}. Name all its "
             "classes with labels, usually the model's classes_."
         )
-    matrix = read_cost_matrix(cost_matrix, classes)
+    codes = [np.arange(len(truth))] if by_row else []
+    matrix = (
+        read_row_matrices(cost_matrix, len(truth), classes)
+        if by_row
+        else read_cost_matrix(cost_matrix, classes)
+    )
     assert matrix is not None
-    codes = []
     for name, values in (("y_true", truth), ("y_pred", predicted)):
         codes.append(label_codes(values, classes))
         if (codes[-1] < 0).any():

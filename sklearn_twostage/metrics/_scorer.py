@@ -15,6 +15,10 @@ from ._risk import error_costs, two_stage_risk
 from ._trial import Trial
 
 
+def _on_rows(cost_matrix: Any, cheap: Table) -> Any:
+    return cost_matrix(cheap) if callable(cost_matrix) else cost_matrix
+
+
 class _RiskScorer:
     """A scorer that reads the routes as well as the predictions, which ``make_scorer`` cannot."""
 
@@ -34,9 +38,9 @@ class _RiskScorer:
         errors = outcome.error_cost
         if self.cost_matrix is not None:
             labels = None if is_pandas(self.cost_matrix) else model.classes_
-            errors = error_costs(
-                trial.y, model._answers(outcome.decision), self.cost_matrix, labels
-            )
+            matrix = _on_rows(self.cost_matrix, trial.shelf.cheap)
+            predicted = model._answers(outcome.decision)
+            errors = error_costs(trial.y, predicted, matrix, labels, trial.weight)
         return -trial.mean(errors + outcome.spend(prices))
 
     def _score_routes(self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any) -> float:
@@ -46,13 +50,14 @@ class _RiskScorer:
         routes, cheap = model.route(table), cheap_columns(model, table)
         prices = read_costs(self.price, cheap, model.options_, "price")
         rows = X if is_pandas(X) else cheap
+        matrix = model.cost_matrix_ if self.cost_matrix is None else self.cost_matrix
         return -two_stage_risk(
             read_labels(y, rows),
             model.predict(table, Z=Z),
             routes,
             dict(zip(model.options_, prices.T, strict=True)),
             sample_weight=read_weights(sample_weight, rows),
-            cost_matrix=model.cost_matrix_ if self.cost_matrix is None else self.cost_matrix,
+            cost_matrix=_on_rows(matrix, cheap),
             labels=None if is_pandas(self.cost_matrix) else model.classes_,
         )
 
@@ -92,9 +97,10 @@ def make_risk_scorer(price: Cost, *, cost_matrix: Any = None) -> _RiskScorer:
     price : float, callable or dict
         What a deferral costs: a number, a function of the cheap columns as the two-stage
         model receives them, or a dict of these by option name.
-    cost_matrix : array-like of shape (n_classes, n_classes) or frame, default=None
-        The cost of each ``[true, predicted]`` pair, in the order of the model's ``classes_``
-        or as a labelled frame. By default the model's own, and 1 an error if it has none.
+    cost_matrix : array-like, frame, "balanced" or callable, default=None
+        The cost of each ``[true, predicted]`` pair, as the classifiers take it. ``"balanced"``
+        goes by the classes' shares among the scored rows. By default the model's own, and 1 an
+        error if it has none.
 
     Returns
     -------

@@ -53,7 +53,7 @@ class TwoStageMLPClassifier(BaseTwoStage):
         With None, or with at most 64 distinct rows, the training rows serve for both.
     n_iter_no_change : int, default=20
         A phase stops after this many epochs without a better validation score.
-    cost_matrix : array-like or frame of shape (n_classes, n_classes), default=None
+    cost_matrix : array-like, frame or "balanced", default=None
         ``[true, predicted]`` error costs in the order of `classes_`, or labelled by class.
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
