@@ -5,6 +5,7 @@ from ._estimators.acquisition import Acquisition, AcquisitionError
 from ._estimators.budget import BudgetedDeferral
 from ._estimators.buyer import MissingCostlyFeaturesError
 from ._estimators.classifier import TwoStageClassifier
+from ._estimators.model_router import ModelRouter
 from ._estimators.multi_stage import MultiStageClassifier
 from ._estimators.path import TwoStageClassifierCV, cost_path
 from ._estimators.regressors import MultiStageRegressor, TwoStageRegressor
@@ -17,6 +18,7 @@ __all__ = [
     "AcquisitionError",
     "BudgetedDeferral",
     "MissingCostlyFeaturesError",
+    "ModelRouter",
     "MultiStageClassifier",
     "MultiStageRegressor",
     "OptimalQuantizer",

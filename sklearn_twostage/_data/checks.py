@@ -94,7 +94,8 @@ def _read_vector(y: Any, X: Table, kind: str) -> np.ndarray:
         labels = labels.ravel()
     if labels.ndim != 1:
         raise ValueError(
-            f"y should be a 1d array of {kind}, got shape {labels.shape}. Were y and Z swapped?"
+            f"y should be a 1d array of {kind}, got shape {labels.shape}. Were y and Z swapped? "
+            "To route among fixed models from a table of their losses, use ModelRouter."
         )
     check_aligned(X, y, len(labels), "y")
     return labels

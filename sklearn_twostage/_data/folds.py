@@ -58,6 +58,8 @@ def _default_folds(n_splits: int, data: TrainingData, seed: int) -> Folds:
     shuffle = np.random.default_rng(seed).permutation(len(firsts))
     n_splits = min(n_splits, len(firsts))
     strata = data.y[firsts]
+    if strata.ndim == 2:  # the losses of fixed models
+        strata = np.nansum(strata, axis=1)
     if data.classes is None:
         strata = np.searchsorted(np.sort(strata), strata) // _BAND_ROWS
     order = np.lexsort((shuffle, *data.bought[firsts].T[1:], strata))

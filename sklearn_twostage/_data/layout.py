@@ -151,6 +151,8 @@ class Layout:
 
     def buy(self, option: str, source: Any, cheap: Table, rows: Ints, owner: str) -> Table | None:
         """Return an option's costly columns for ``rows``, or None if there are none to read."""
+        if not self.costly[option].width:  # a fixed model that reveals nothing but its answer
+            source = source if callable(source) else lambda rows: np.empty((len(rows), 0))
         if source is None or (callable(source) and len(rows) == 0):
             return None
         name = self.name_of(option)
@@ -201,15 +203,25 @@ def _deferred_part(table: Table, source: Any, cheap: Table, rows: Ints, name: st
 
 
 def split_columns(
-    X: Any, Z: Any, costly_features: Any, select: Callable[..., dict[str, Ints]]
+    X: Any,
+    Z: Any,
+    costly_features: Any,
+    select: Callable[..., dict[str, Ints]],
+    allow_empty: bool = False,
 ) -> tuple[Layout, Table, list[Table]]:
-    """Return the layout of training data, its cheap columns, and each option's costly ones."""
-    table = as_table(X, "X")
+    """Return the layout of training data, its cheap columns, and each option's costly ones.
+
+    ``allow_empty`` lets X and each Z come without columns.
+    """
+    table = as_table(X, "X", allow_empty=allow_empty)
     header = Header.of(table, "X")
     if costly_features is None:
         given = {} if Z is None else Z if isinstance(Z, Mapping) else {DEFAULT_OPTION: Z}
         name = Layout.name_of
-        costly = {option: _training_costly(given[option], table, name(option)) for option in given}
+        costly = {
+            option: _training_costly(given[option], table, name(option), allow_empty)
+            for option in given
+        }
         headers = {option: Header.of(block, name(option)) for option, block in costly.items()}
         return Layout(header, header, headers), table, list(costly.values())
     if Z is not None:
@@ -228,7 +240,7 @@ def split_columns(
     return layout, cheap, list(costly.values())
 
 
-def _training_costly(Z: Any, X: Table, name: str) -> Table:
+def _training_costly(Z: Any, X: Table, name: str, allow_empty: bool) -> Table:
     if callable(Z):
         raise TypeError(
             f"{name} is a callable, but fit needs its values. Pass a table, with missing values in "
@@ -236,7 +248,7 @@ def _training_costly(Z: Any, X: Table, name: str) -> Table:
         )
     if _is_unnamed_series(Z) and column_values(Z.to_frame(), 0)[1]:
         Z = Z.rename("z0")  # as an array it would lose its categorical type
-    table = _as_costly_table(Z, name)
+    table = _as_costly_table(Z, name, allow_empty=allow_empty)
     check_aligned(X, Z, table.shape[0], name)
     cheap_labels = set(column_labels(X) or ())
     # Numbers, and the names that polars gives an array's columns, are only placeholders.

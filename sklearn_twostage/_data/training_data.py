@@ -102,12 +102,13 @@ def read_training_data(
     make_task: Callable[[np.ndarray, Table, Floats], tuple[Task, np.ndarray]],
     sample_weight: Any,
     groups: Any,
+    allow_empty: bool = False,
 ) -> TrainingData:
     """Check the arguments of ``fit``, and drop the rows of weight zero.
 
     ``make_task`` gets the y, cheap columns and weights of the other rows, and also codes y.
     """
-    layout, cheap, costly = split_columns(X, Z, costly_features, select)
+    layout, cheap, costly = split_columns(X, Z, costly_features, select, allow_empty)
     check_choice(empty_means, "empty_means", ("not_bought", "result"))
     layout = replace(layout, empty_is_result=empty_means == "result")
     labels, weight = read_y(y, cheap), read_weights(sample_weight, cheap)
@@ -125,6 +126,8 @@ def read_training_data(
     task, codes = make_task(labels, cheap, weight)
     draws = find_draws([cheap, *costly], codes, groups)
     bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(layout.has_result, costly)])
+    if codes.ndim == 2:  # a loss for each group, which a row that lacks it can't teach
+        bought[:, 1:] &= ~np.isnan(codes)
     data = TrainingData(
         layout=layout,
         inputs=layout.training_inputs(cheap, costly),

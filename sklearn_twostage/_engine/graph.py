@@ -14,6 +14,9 @@ class Graph:
     branches. Smaller nodes come first, so node 0 is where every row starts.
     """
 
+    #: Whether node 0 has no answer of its own, so that every row has to buy something.
+    must_buy = False
+
     def __init__(self, nodes: Iterable[Node], n_groups: int) -> None:
         self.nodes = sorted({(), *nodes}, key=lambda node: (len(node), node))
         self.n_groups = n_groups

@@ -37,11 +37,12 @@ def induct(graph: Graph, table: HeldOut, prices: Prices, predict: Predict) -> li
             continue
         children = np.array(list(graph.edges[k].values()))
         edges = [_with_outlook(table.gains(node, graph.nodes[j]), outlooks[j]) for j in children]
-        gains = predict(node, edges)
         ahead = table.task.in_units(prices.ahead(node, list(graph.edges[k])))
+        forced = graph.must_buy and k == 0
+        gains = predict(node, _against_best(edges, ahead) if forced else edges)
         best = (gains - ahead).argmax(axis=1)
         gain, price = gains[rows, best], ahead[rows, best]
-        goes = (gain > price) & (table.weights[node] > 0)
+        goes = (price < (np.inf if forced else gain)) & (table.weights[node] > 0)
         weight, observed, target = np.array(edges)[best, :3, rows].T
         # A row that lacks the group keeps the prediction, and the rows that have it correct the
         # prediction for both.
@@ -49,6 +50,17 @@ def induct(graph: Graph, table: HeldOut, prices: Prices, predict: Predict) -> li
         saved = (np.where(goes, gain - price + share * (x - gain), 0) for x in (observed, target))
         outlooks[k] = Outlook(next(saved), next(saved), np.where(goes, children[best], -1), gains)
     return outlooks
+
+
+def _against_best(edges: list[Gains], prices: Floats) -> list[Gains]:
+    """Where a row can't stop, only the differences between edges count.
+
+    So the ups and downs of the best edge are taken out of all, and the noise they share with them.
+    """
+    means = [edge.weight @ edge.target / max(edge.weight.sum(), 1e-300) for edge in edges]
+    best = int((means - prices.mean(axis=0)).argmax())
+    swing = np.where(edges[best].weight > 0, edges[best].target - means[best], 0)
+    return [edge._replace(target=edge.target - swing) for edge in edges]
 
 
 def _with_outlook(gains: Gains, later: Outlook) -> Gains:

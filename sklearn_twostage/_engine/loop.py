@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import expit
@@ -35,25 +35,42 @@ def choose_routes(advantage: Floats) -> Ints:
     return np.where(expit(advantage.max(axis=1)) >= 0.5, best, 0)
 
 
-def walk(graph: Graph, n_rows: int, visit: Visit, buy: Buy) -> Trace:
-    """Lead all rows through the graph, a step at a time, with one purchase a group and step."""
+def _best_left(advantage: Floats, tried: Bools) -> Ints:
+    """Choose as ``choose_routes`` does, but stop only if no edge is left."""
+    left = np.where(tried, -np.inf, advantage)
+    return np.where(left.max(axis=1) > -np.inf, 1 + left.argmax(axis=1), 0)
+
+
+def walk(graph: Graph, n_rows: int, visit: Visit, buy: Buy, final: Bools | bool = False) -> Trace:
+    """Lead all rows through the graph, a step at a time, with one purchase a group and step.
+
+    ``final`` tells, for all or by row and group, that what does not come now never will. A row
+    that has to buy something then tries its next best group.
+    """
     node, lacking = np.zeros(n_rows, dtype=np.intp), np.full(n_rows, -1)
     bought = np.zeros((n_rows, graph.n_groups), dtype=bool)
     moving: Ints = np.arange(n_rows)
+    outputs: Any = None
     while len(moving):
         wish, goal = np.full(n_rows, -1), node.copy()
         for here in np.unique(node[moving]).tolist():
             rows = moving[node[moving] == here]
             output, advantage = visit(here, rows)
-            if here == 0:
-                outputs = np.empty_like(output)
+            outputs = np.empty_like(output) if outputs is None else outputs
             outputs[rows] = output
             ways = np.array([(-1, here), *graph.edges[here].items()])
-            wish[rows], goal[rows] = ways[choose_routes(advantage)].T
+            if graph.must_buy and here == 0:
+                routes = _best_left(advantage, bought[rows][:, ways[1:, 0]])
+            else:
+                routes = choose_routes(advantage)
+            wish[rows], goal[rows] = ways[routes].T
         for group in np.unique(wish[wish >= 0]).tolist():
             rows = np.flatnonzero(wish == group)
             bought[rows, group] = True
             lacking[rows[~buy(group, rows)]] = group
         moving = np.flatnonzero((wish >= 0) & (lacking < 0))
         node[moving] = goal[moving]
+        if graph.must_buy and len(again := np.flatnonzero((lacking >= 0) & (node == 0))):
+            again = again[(bought & final)[again, lacking[again]]]
+            lacking[again], moving = -1, np.union1d(moving, again)
     return Trace(node, outputs, bought, lacking)

@@ -200,10 +200,9 @@ class Errand:
 
     def _walk(self, buy: Any) -> Trace:
         model, shelf = self.model, self.shelf
-        prices = replace(model._prices(shelf.cheap, model._cost_), paid=self.paid)
-        return walk(
-            model._graph, shelf.n_rows, model._visitor(shelf, prices), partial(self._get, buy)
-        )
+        prices = replace(model._prices(shelf.cheap, model._cost_), paid=self.bought)
+        visit, final = model._visitor(shelf, prices), self.paid | (buy is not None)
+        return walk(model._graph, shelf.n_rows, visit, partial(self._get, buy), final)
 
     def _get(self, buy: Any, group: int, rows: Ints) -> Bools:
         """Shelve a group for some rows: from X where it is there, and otherwise from ``buy``."""

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from time import perf_counter
-from typing import Any, TypeVar, overload
+from typing import Any, ClassVar, TypeVar, overload
 
 import numpy as np
 
@@ -47,6 +47,9 @@ class Learner(Buyer, VersionedEstimator):
     costly_features: Any
     on_missing: str
     empty_means: str = "not_bought"
+
+    #: Whether a group is worth buying even if it has no columns, as a call to a fixed model is.
+    _NEEDS_NO_COLUMNS: ClassVar = False
 
     @abstractmethod
     def _make_task(self, y: np.ndarray, cheap: Table, weight: Floats) -> tuple[Task, np.ndarray]:
@@ -98,7 +101,8 @@ class Learner(Buyer, VersionedEstimator):
         X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
             The cheap columns or, with ``costly_features``, the whole table.
         y : array-like of shape (n_samples,)
-            Class labels, or numbers for a regressor.
+            Class labels, or numbers for a regressor. A :class:`ModelRouter` takes a table of
+            losses, with a column for each model and NaN where a model was not tried.
         Z : {frame, array-like, sparse matrix} of shape (n_samples, n_costly), default=None
             The costly columns, or a dict of them by option name. A row whose costly cells
             are all missing was not bought, and trains the first stage only.
@@ -121,22 +125,28 @@ class Learner(Buyer, VersionedEstimator):
     def _read(self, X: Table, y: Any, Z: Any, sample_weight: Any, groups: Any) -> TrainingData:
         check_choice(self.on_missing, "on_missing", self._ON_MISSING)
         self._check_params()
+        costly_features, Z = self._costly(y, Z)
         data = read_training_data(
             X,
             y,
             Z,
             c=self.c,
-            costly_features=self.costly_features,
+            costly_features=costly_features,
             select=self._select,
             empty_means=self.empty_means,
             read_y=self._read_y,
             make_task=self._make_task,
             sample_weight=sample_weight,
             groups=groups,
+            allow_empty=self._NEEDS_NO_COLUMNS,
         )
         if self.price is not None:
             read_costs(self.price, data.cheap, data.layout.options, "price")
         return data
+
+    def _costly(self, y: Any, Z: Any) -> tuple[Any, Any]:
+        """Return ``costly_features`` and Z, with any groups that only y names."""
+        return self.costly_features, Z
 
     def _select(self, costly_features: Any, table: Table) -> dict[Any, Ints]:
         return select_options(costly_features, table)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, cast, overload
 
 import numpy as np
@@ -191,9 +192,20 @@ class Buyer(ABC):
         shelf = Shelf(self._layout_, cheap, {}, type(self).__name__)
         return self._visitor(shelf)(0, np.arange(shelf.n_rows))
 
+    def _walk(self, shelf: Shelf) -> Trace:
+        # A group that did not come counts towards the cap too.
+        asked = np.zeros((shelf.n_rows, self._graph.n_groups), dtype=bool)
+        visit = self._visitor(shelf, replace(self._prices(shelf.cheap, self._cost_), paid=asked))
+
+        def buy(group: int, rows: Ints) -> Bools:
+            asked[rows, group] = True
+            return shelf.buy(group, rows)
+
+        return walk(self._graph, shelf.n_rows, visit, buy, self._settings.on_missing != "raise")
+
     def _trace(self, shelf: Shelf) -> Trace:
         check_choice(self._settings.on_missing, "on_missing", self._ON_MISSING)
-        trace = walk(self._graph, shelf.n_rows, self._visitor(shelf), shelf.buy)
+        trace = self._walk(shelf)
         for group in np.flatnonzero(~trace.bought.any(axis=0)).tolist():
             shelf.buy(group, np.arange(0))  # a table that no row needs is still checked
         self._check_complete(trace.lacking >= 0)
@@ -248,7 +260,7 @@ class Buyer(ABC):
             In the order of ``groups_``.
         """
         shelf, edges = self._shelf(X, Z), self._graph.edges
-        trace = walk(self._graph, shelf.n_rows, self._visitor(shelf), shelf.buy)
+        trace = self._walk(shelf)
         stops = zip(trace.node.tolist(), trace.lacking.tolist(), strict=True)
         self._check_complete(np.array([g >= 0 and bool(edges[edges[k][g]]) for k, g in stops]))
         return trace.bought

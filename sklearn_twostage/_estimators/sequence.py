@@ -1,6 +1,5 @@
 """What the estimators that buy step by step have in common, whatever their task."""
 
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -15,7 +14,7 @@ from .._engine.graph import Node
 from .._engine.held_out import tuning_rows
 from .._engine.policy import Policy
 from .._engine.prices import Prices
-from .._engine.search import Scouting, Search
+from .._engine.search import Search
 from .._learners.crossfit import Targets
 from .._learners.scout import Scout
 from .._learners.stage import Plan, Stage
@@ -56,6 +55,7 @@ class Sequential(Learner):
     """Searches for a graph, and fits a stage for each of its nodes and a router for each step."""
 
     _ON_MISSING: ClassVar = ("raise", "stop")
+    _training: ClassVar = Training
 
     shared_costs: Any
     requires: Any
@@ -66,9 +66,9 @@ class Sequential(Learner):
     random_state: Seed
     verbose: int
 
-    @abstractmethod
     def _plan(self, template: Any, table: Table, targets: Targets, seed: int) -> Plan:
-        """Plan one stage for the task."""
+        """Plan one stage for the task, unless ``_training`` fits stages in its own way."""
+        raise NotImplementedError
 
     def _check_params(self) -> None:
         check_number(self.n_jobs, "n_jobs", integer=True, also=[None])
@@ -101,15 +101,17 @@ class Sequential(Learner):
         folds = make_folds(self.cv, data, seed)
         if data.classes is not None:
             folds = without_unseen_classes(folds, data.y)
-        training = Training(data, folds, self._plan, (self.stage,) * 2, seed, self.n_jobs, log)
+        training = self._training(
+            data, folds, self._plan, (self.stage,) * 2, seed, self.n_jobs, log
+        )
         rows = tuning_rows(np.asarray(data.bought[:, 1:].any(axis=1)), seed, _SEARCH_ROWS)
-        scout = self._scout(training, rows)
-        search = Search(training.empty_table(rows), scout, self._terms_.requires, log)
+        search = self._search(training, rows)
         for prices in all_prices:
             yield training.policy(search.graph(prices.take(rows)), prices)
 
-    def _scout(self, training: Training, rows: Bools) -> Scouting:
-        return _Scouting(training, rows)
+    def _search(self, training: Training, rows: Bools) -> Search:
+        scout = _Scouting(training, rows)
+        return Search(training.empty_table(rows), scout, self._terms_.requires, training.log)
 
     def _keep(self, policy: Policy) -> None:
         self._policy_ = policy

@@ -8,7 +8,7 @@ import pytest
 from public_objects import public_modules, public_objects
 
 NAMES = {
-    "": "Acquisition AcquisitionError BudgetedDeferral MissingCostlyFeaturesError "
+    "": "Acquisition AcquisitionError BudgetedDeferral MissingCostlyFeaturesError ModelRouter "
     "MultiStageClassifier MultiStageRegressor OptimalQuantizer QuantizedClassifier "
     "SurrogateDivergence TwoStageClassifier TwoStageClassifierCV TwoStageRegressor cost_path",
     ".baselines": "ConfidenceCascade CrossEntropyTwoStage LearningToDefer",

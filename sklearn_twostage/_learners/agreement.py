@@ -1,0 +1,303 @@
+"""Estimate the losses of fixed models, in three steps of which each reads the one before.
+
+The query gives a *prior* for every model. A model's own outputs turn that into its *opinion*, the
+log-odds of its loss. Among several called models, each opinion is corrected by the others, in one
+way where their answers agree and in another where they differ. The last step has few coefficients,
+so it can be fitted to many sets of models and to a short log.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+from sklearn.base import clone, is_classifier
+from sklearn.linear_model import Ridge
+
+from .._data.folds import Folds
+from .._data.tables import StageInputs, copy_of, take_rows
+from .._typing import Floats, Table
+from .encoder import Encoder
+from .foreign import as_input_of, fit_weighted
+from .outputs import OutputReader, Outputs
+from .view import View
+
+#: The precision of the Gaussian prior on the main terms of a logistic model, and those that are
+#: tried for its many details. The first switches the details off.
+_MAIN_PENALTY, _DETAIL_PENALTIES = 1.0, (1e6, 30.0, 3.0)
+#: Ridge penalties on the query, in rows. They are tried in turn until the held-out error rises.
+_QUERY_PENALTIES = (3e4, 3e3, 300.0, 30.0, 3.0, 0.3)
+#: Where the effect of a normal score may bend.
+_KINKS = np.array([-0.7, 0.0, 0.7])
+#: Agreeing models share one estimate if their losses differ by less than this share of the usual.
+_SAME_LOSS = 0.05
+
+
+class Terms(NamedTuple):
+    """The regressors of a logistic model."""
+
+    offset: Floats
+    main: Floats
+    details: Floats
+
+    @property
+    def design(self) -> Floats:
+        return np.hstack([np.ones((len(self.offset), 1)), self.main, self.details])
+
+    def log_odds(self, coef: Floats) -> Floats:
+        return self.offset + self.design @ coef
+
+
+def _newton(
+    design: Floats, offset: Floats, loss: Floats, weight: Floats, penalty: Floats, coef: Floats
+) -> Floats:
+    for _ in range(30):
+        expected = expit(offset + design @ coef)
+        gradient = (weight * (expected - loss)) @ design + penalty * coef
+        hessian = (design.T * (weight * expected * (1 - expected))) @ design + np.diag(penalty)
+        step = np.linalg.solve(hessian, gradient)
+        # Far from the optimum a full step can overshoot, so no log-odds may move by more than 4.
+        coef = coef - step / max(np.abs(design @ step).max() / 4, 1)
+        if gradient @ step < 0.1:  # the step just taken leaves about its square
+            break
+    return coef
+
+
+def fit_logistic(terms: Terms, loss: Floats, weight: Floats, folds: Folds) -> tuple[Floats, Floats]:
+    """Regress a loss between 0 and 1. Return the coefficients and the out-of-fold log-odds."""
+    design, offset = terms.design, terms.offset
+    loss = np.where(weight > 0, loss, 0)
+    mean = np.average(loss, weights=weight)
+    # A graded loss is less noisy than a coin of the same mean, so each of its rows says more.
+    variance = np.average((loss - mean) ** 2, weights=weight)
+    weight = weight * np.clip(mean * (1 - mean) / (variance + 1e-12), 1, 100)
+    sizes = 1, terms.main.shape[1], terms.details.shape[1]
+    coef, best = np.zeros(sum(sizes)), (np.inf, offset, offset)
+    for detail in _DETAIL_PENALTIES if sizes[2] else _DETAIL_PENALTIES[:1]:
+        penalty = np.repeat([0.1, _MAIN_PENALTY, detail], sizes)
+        coef = _newton(design, offset, loss, weight, penalty, coef)
+        held_out = offset + design @ coef
+        for train, test in folds:
+            own = _newton(design[train], offset[train], loss[train], weight[train], penalty, coef)
+            held_out[test] = offset[test] + design[test] @ own
+        deviance = weight @ (np.logaddexp(0, held_out) - loss * held_out)
+        if deviance > best[0]:
+            break
+        best = deviance, coef, held_out
+    return best[1:]
+
+
+def _own_terms(outputs: Outputs, prior: Floats) -> Terms:
+    scores = outputs.scores
+    kinks = np.abs(scores[:, :, None] - _KINKS).reshape(len(scores), -1)
+    # Many numbers, such as an embedding, would overfit as main terms.
+    n_main = scores.shape[1] if scores.shape[1] <= 20 else 0
+    details = [kinks if n_main else scores, outputs.flags]
+    return Terms(np.zeros(len(prior)), np.hstack([prior, scores[:, :n_main]]), np.hstack(details))
+
+
+def _joint_terms(own: int, outputs: Sequence[Outputs], opinions: Sequence[Floats]) -> Terms:
+    mine, main, details = outputs[own], [opinions[own]], [outputs[own].flags]
+    for k, (theirs, opinion) in enumerate(zip(outputs, opinions, strict=True)):
+        if k != own:
+            agree = 1.0 * (mine.answer == theirs.answer)
+            differ = (1 - agree)[:, None]
+            main += [agree, opinion * agree, opinion * differ[:, 0]]
+            details += [opinions[own][:, None] * differ, mine.flags * differ, theirs.flags * differ]
+    return Terms(opinions[own], np.column_stack(main), np.hstack(details))
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Each model's loss given the query, less its mean, in units of log-odds."""
+
+    encoder: Encoder | None
+    predict: Callable[[Any], Floats] | None
+    mean: Floats
+
+    def __call__(self, query: Table) -> Floats:
+        if self.predict is None:
+            return np.zeros((query.shape[0], len(self.mean)))
+        columns = self.encoder.transform(StageInputs([query])) if self.encoder else query
+        return self.scaled(self.predict(columns))
+
+    def scaled(self, losses: Floats) -> Floats:
+        return logit(np.clip(losses, self.mean / 5, 1 - (1 - self.mean) / 5)) - logit(self.mean)
+
+
+@dataclass(frozen=True)
+class _Linear:
+    coef: Floats
+    intercept: Floats
+
+    def __call__(self, columns: Any) -> Floats:
+        return columns @ self.coef + self.intercept
+
+
+@dataclass(frozen=True)
+class _OwnEstimators:
+    """The user's estimator for each model, or a number where its loss never varied."""
+
+    estimators: list[Any]
+
+    def __call__(self, query: Table) -> Floats:
+        return np.column_stack([self._losses(own, query) for own in self.estimators])
+
+    @staticmethod
+    def _losses(estimator: Any, query: Table) -> Floats:
+        if isinstance(estimator, float):
+            return np.full(query.shape[0], estimator)
+        query = as_input_of(estimator, copy_of(query))
+        if is_classifier(estimator):
+            return estimator.predict_proba(query) @ estimator.classes_
+        return np.ravel(estimator.predict(query))
+
+
+def _fit_each(template: Any, table: Table, losses: Floats, weights: Floats) -> _OwnEstimators:
+    estimators = []
+    for loss, weight in zip(losses.T, weights.T, strict=True):
+        rows = np.flatnonzero(weight)
+        if len(np.unique(loss[rows])) < 2:
+            estimators.append(float(loss[rows].max(initial=0)))
+            continue
+        relative = weight[rows] / weight[rows].mean() if np.ptp(weight[rows]) else None
+        part = take_rows(table, rows)
+        estimators.append(fit_weighted(clone(template), part, loss[rows], relative))
+    return _OwnEstimators(estimators)
+
+
+def _out_of_fold(
+    template: Any, table: Table, losses: Floats, weights: Floats, folds: Folds, mean: Floats
+) -> Floats:
+    held_out = np.tile(mean, (len(losses), 1))
+    for train, test in folds:
+        fitted = _fit_each(template, take_rows(table, train), losses[train], weights[train])
+        held_out[test] = fitted(take_rows(table, test))
+    return held_out
+
+
+def fit_prior(
+    template: Any,
+    encoder: Encoder | None,
+    table: Table,
+    losses: Floats,
+    weights: Floats,
+    folds: Folds,
+) -> tuple[Prior, Floats]:
+    """Fit the user's estimator on the raw query, or a ridge on the encoded one.
+
+    Return it with its out-of-fold values. ``weights`` has a column for each model.
+    """
+    losses = np.where(weights > 0, losses, 0)
+    mean = ((weights * losses).sum(axis=0) + 0.005) / (weights.sum(axis=0) + 0.01)
+    best, predict = np.tile(mean, (len(losses), 1)), None
+    if template is not None:
+        best = _out_of_fold(template, table, losses, weights, folds, mean)
+        predict = _fit_each(template, table, losses, weights)
+    elif encoder is not None:
+        errors, ridge = [(weights * (best - losses) ** 2).sum()], None
+        for penalty in _QUERY_PENALTIES:
+            held_out = _out_of_fold(Ridge(penalty), table, losses, weights, folds, mean)
+            errors.append((weights * (held_out - losses) ** 2).sum())
+            if errors[-1] <= min(errors):
+                best, ridge = held_out, Ridge(penalty)
+            elif errors[-1] > 1.01 * min(errors):
+                break
+        if ridge is not None:
+            fitted = _fit_each(ridge, table, losses, weights).estimators
+            coef = [getattr(own, "coef_", np.zeros(table.shape[1])) for own in fitted]
+            intercept = [getattr(own, "intercept_", own) for own in fitted]
+            predict = _Linear(np.transpose(coef), np.array(intercept))
+    prior = Prior(encoder, predict, mean)
+    return prior, prior.scaled(best)
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """From one model's raw outputs and its prior to the log-odds of its loss."""
+
+    reader: OutputReader
+    coef: Floats
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The stage for a set of called models. Its output is each one's expected loss."""
+
+    models: tuple[int, ...]
+    prior: Prior
+    opinions: list[Opinion]
+    coefs: list[Floats]  # none unless there are several models
+    same_loss: bool
+
+    def __call__(self, inputs: StageInputs) -> View:
+        query, *tables = inputs.blocks
+        prior = self.prior(query)
+        outputs = [own.reader(table) for own, table in zip(self.opinions, tables, strict=True)]
+        opinions = [
+            _own_terms(seen, prior[:, [model]]).log_odds(own.coef)
+            for model, own, seen in zip(self.models, self.opinions, outputs, strict=True)
+        ]
+        joint = [_joint_terms(k, outputs, opinions).log_odds(c) for k, c in enumerate(self.coefs)]
+        return self.view(prior, outputs, joint or opinions)
+
+    def view(self, prior: Floats, outputs: list[Outputs], log_odds: list[Floats]) -> View:
+        output = np.full(prior.shape, np.inf)
+        if self.models:
+            losses = expit(np.array(log_odds))
+            if self.same_loss:
+                answers = np.array([own.answer for own in outputs])
+                agree = (answers[:, None] == answers) | np.eye(len(answers), dtype=bool)[..., None]
+                # The small share of its own estimate lets the better model speak for the group.
+                losses += (1 - 1e-6) * ((agree * losses).sum(axis=1) / agree.sum(axis=1) - losses)
+            output[:, self.models] = losses.T
+        return View(output, np.hstack([*(own.flags for own in outputs), 2 * prior]))
+
+
+class Panels:
+    """Fits the stage of any set of models, and shares the first two steps among them."""
+
+    def __init__(
+        self,
+        prior: tuple[Prior, Floats],
+        readers: Sequence[OutputReader],
+        outputs: Sequence[Outputs],
+        losses: Floats,
+        folds: Folds,
+    ) -> None:
+        self.prior, self.held_out_prior = prior
+        self.readers, self.outputs, self.losses, self.folds = readers, outputs, losses, folds
+        self.opinions: dict[int, tuple[Opinion, Floats]] = {}
+
+    def fit(self, models: tuple[int, ...], weight_of: Callable[..., Floats]) -> tuple[Panel, View]:
+        """Return a stage and its out-of-fold view. ``weight_of`` weighs the rows for any set."""
+        for m in set(models) - set(self.opinions):
+            terms = _own_terms(self.outputs[m], self.held_out_prior[:, [m]])
+            coef, held_out = fit_logistic(terms, self.losses[:, m], weight_of((m,)), self.folds)
+            self.opinions[m] = Opinion(self.readers[m], coef), held_out
+        weight, outputs = weight_of(models), [self.outputs[m] for m in models]
+        opinions = [self.opinions[m][1] for m in models]
+        joint = [
+            fit_logistic(_joint_terms(k, outputs, opinions), self.losses[:, m], weight, self.folds)
+            for k, m in enumerate(models if len(models) > 1 else ())
+        ]
+        panel = Panel(
+            models,
+            self.prior,
+            [self.opinions[m][0] for m in models],
+            [coef for coef, _ in joint],
+            self._same_loss(models, weight),
+        )
+        log_odds = [held_out for _, held_out in joint] or opinions
+        return panel, panel.view(self.held_out_prior, outputs, log_odds)
+
+    def _same_loss(self, models: tuple[int, ...], weight: Floats) -> bool:
+        """Tell whether the same answer has the same loss, as it need not with a noisy judge."""
+        if len(models) < 2:
+            return False
+        answers = np.array([self.outputs[m].answer[weight > 0] for m in models])
+        losses = self.losses[weight > 0][:, models].T
+        gaps = np.abs(losses[:, None] - losses)
+        agree = (answers[:, None] == answers) & ~np.eye(len(models), dtype=bool)[..., None]
+        return bool(agree.any() and gaps[agree].mean() < _SAME_LOSS * gaps.mean())

@@ -1,0 +1,62 @@
+"""A choice among fixed models. y has each model's loss, and an output its expected loss."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._typing import Floats, Ints
+from .base import Doubt, Task
+
+#: The decision of a row that no model has answered. It loses as much as the worst answer.
+NO_ANSWER = -1
+#: Keeps one confident mistake from dominating the log loss.
+_LEAST_PROBABILITY = 1e-3
+
+
+@dataclass(frozen=True)
+class Models(Task):
+    """Losses run from 0 at ``lowest`` to 1 at ``highest``, and are NaN where the log is silent.
+
+    An output is infinite for each model that was not called, which rules its answer out.
+    """
+
+    lowest: float
+    highest: float
+
+    @property
+    def unit(self) -> float:
+        return (self.highest - self.lowest) or 1.0
+
+    def code(self, losses: Floats) -> Floats:
+        """Return the user's losses as y."""
+        return self.in_units(losses - self.lowest)
+
+    def decide(self, output: Floats) -> Ints:
+        return np.where(output.min(axis=1) < np.inf, output.argmin(axis=1), NO_ANSWER)
+
+    def loss(self, y: Floats, decision: Ints) -> Floats:
+        return np.nan_to_num(_chosen(y, decision))  # a row without the loss has weight zero
+
+    def cost(self, y: Floats, decision: Ints) -> Floats:
+        return self.lowest + self.unit * _chosen(y, decision)
+
+    def expected_loss(self, output: Floats, decision: Ints) -> Floats:
+        return np.minimum(_chosen(output, decision), 1)
+
+    def surprise(self, y: Floats, output: Floats) -> Floats:
+        decision = self.decide(output)
+        loss, expected = self.loss(y, decision), self.expected_loss(output, decision)
+        chances = np.log(np.array([expected, 1 - expected]) + _LEAST_PROBABILITY)
+        return -loss * chances[0] - (1 - loss) * chances[1]
+
+    def doubt(self, output: Floats) -> Doubt:
+        # So few terms make a router little more than a threshold, which is all that a log of some
+        # hundred rows supports.
+        belief = np.minimum(output, 1)
+        loss = belief.min(axis=1)
+        basis = np.column_stack([np.ones(len(loss)), np.sqrt(loss), loss])
+        return Doubt(loss, basis, np.where(output < np.inf, belief - loss[:, None], 0))
+
+
+def _chosen(table: Floats, decision: Ints) -> Floats:
+    return np.where(decision == NO_ANSWER, 1.0, table[np.arange(len(table)), decision])
