@@ -28,17 +28,21 @@ from .unwrap import Unwrapped, unwrap
 
 
 class MissingCostlyFeaturesError(ValueError):
-    """Raised when a row is deferred but its costly features were not supplied.
+    """Raised when a row needs costly features that were not supplied.
 
     Parameters
     ----------
     rows : array-like of int
         Positions of those rows in X.
+    groups : array-like of shape (n_missing,), default=None
+        The name of the group that each of them lacks.
 
     Attributes
     ----------
     rows : ndarray of shape (n_missing,)
-        The same positions. Buy Z for them and predict again.
+        The same positions. Buy what they lack and predict again.
+    groups : ndarray of object of shape (n_missing,) or None
+        The same names.
 
     Examples
     --------
@@ -47,17 +51,33 @@ class MissingCostlyFeaturesError(ValueError):
     array([2, 5])
     """
 
-    def __init__(self, rows: Any) -> None:
+    def __init__(self, rows: Any, groups: Any = None, _advice: str = "Supply Z for them.") -> None:
         self.rows = np.asarray(rows)
+        self.groups = None if groups is None else np.fromiter(groups, dtype=object)
+        self._advice = _advice
         super().__init__(self.rows)
 
     def __str__(self) -> str:
+        names = "" if self.groups is None else f" of {listing(list(dict.fromkeys(self.groups)))}"
         return (
-            f"{len(self.rows)} deferred row(s) have no costly features, at positions "
-            f"{listing(self.rows)} (see this error's .rows). Supply Z for them, or set "
-            'on_missing="first_stage" to answer from X. In a Pipeline or a search, keep Z in '
-            "the table and name its columns with costly_features."
+            f"{len(self.rows)} deferred row(s) have no costly features{names}, at positions "
+            f"{listing(self.rows)} (see this error's .rows and .groups). {self._advice}"
         )
+
+
+def _advice(shelf: Shelf, fallback: str) -> str:
+    supply = "Supply their values, or call acquire, which buys what each row needs."
+    if all(source is None for source in shelf.sources.values()):
+        # Falling back would silence this error, and score the first stage in the model's name.
+        return (
+            f'No Z was passed at all. {supply} scikit-learn\'s scorers, such as "accuracy", never '
+            "pass Z: in a search, a cross-validation or a Pipeline, keep the costly columns in "
+            "the table and name them with costly_features."
+        )
+    return (
+        f'{supply} If they cannot be had, set on_missing="{fallback}" to answer those rows from '
+        "what they have."
+    )
 
 
 class Buyer(ABC):
@@ -208,7 +228,7 @@ class Buyer(ABC):
         trace = self._walk(shelf)
         for group in np.flatnonzero(~trace.bought.any(axis=0)).tolist():
             shelf.buy(group, np.arange(0))  # a table that no row needs is still checked
-        self._check_complete(trace.lacking >= 0)
+        self._check_complete(shelf, trace.lacking)
         return trace
 
     def _decide(self, cheap: Table, trace: Trace) -> np.ndarray:
@@ -219,9 +239,17 @@ class Buyer(ABC):
         self._fitted_layout()
         return unwrap(self)
 
-    def _check_complete(self, lacking: Bools) -> None:
-        if lacking.any() and self._settings.on_missing == "raise":
-            raise MissingCostlyFeaturesError(np.flatnonzero(lacking))
+    def _check_complete(self, shelf: Shelf, lacking: Ints) -> None:
+        """Raise, unless told not to, if any row lacks a group. The others have -1."""
+        rows = np.flatnonzero(lacking >= 0)
+        if len(rows) and self._settings.on_missing == "raise":
+            names, advice = self.groups_, _advice(shelf, self._settings._ON_MISSING[1])
+            raise MissingCostlyFeaturesError(rows, [names[g] for g in lacking[rows]], advice)
+
+    def _held_up(self, trace: Trace) -> Ints:
+        """Return the group that each row lacks, if a further purchase may depend on it, or -1."""
+        edges, stops = self._graph.edges, zip(trace.node, trace.lacking, strict=True)
+        return np.array([g if g >= 0 and edges[edges[k][g]] else -1 for k, g in stops])
 
     def predict(self, X: Table, Z: Any = None) -> np.ndarray:
         """Predict each row with the stage that the router leads it to.
@@ -259,10 +287,9 @@ class Buyer(ABC):
         bought : ndarray of bool of shape (n_samples, n_groups)
             In the order of ``groups_``.
         """
-        shelf, edges = self._shelf(X, Z), self._graph.edges
+        shelf = self._shelf(X, Z)
         trace = self._walk(shelf)
-        stops = zip(trace.node.tolist(), trace.lacking.tolist(), strict=True)
-        self._check_complete(np.array([g >= 0 and bool(edges[edges[k][g]]) for k, g in stops]))
+        self._check_complete(shelf, self._held_up(trace))
         return trace.bought
 
     def next_purchase(self, X: Table, *, bought: Any = None) -> np.ndarray:

@@ -126,7 +126,7 @@ class TwoStagePredictor(Classifying, OnePurchase):
         shelf = self._shelf(X, Z)
         visit, rows = self._visitor(shelf), np.arange(shelf.n_rows)
         logits, came = visit(0, rows)[0], shelf.buy(option - 1, rows)
-        self._check_complete(~came)
+        self._check_complete(shelf, np.where(came, -1, option - 1))
         if came.any():
             logits[came] = visit(option, rows[came])[0]
         return softmax(logits)

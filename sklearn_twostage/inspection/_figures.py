@@ -6,7 +6,7 @@ from sklearn.utils import Bunch
 from .._engine.prices import Prices
 from .._typing import Bools, Floats, Ints
 from ..metrics._interval import mean_interval
-from ..metrics._trial import Outcome, Trial
+from ..metrics._trial import Outcome, Trial, has_classes
 
 
 def figures(
@@ -33,7 +33,7 @@ def figures(
         return mean(hits & among) / mean(among) if among[rows].any() else np.nan
 
     errors, counts, by_class = {}, {}, {}
-    if trial.has_classes:
+    if has_classes(trial.task):
         wrong, wrong_at_first = policy.decision != trial.truth, never.decision != trial.truth
         errors = {"error": mean(wrong)}
         counts = {

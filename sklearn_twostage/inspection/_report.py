@@ -1,19 +1,19 @@
 """The result of comparing purchasing policies, as text and as frames."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from sklearn.utils import Bunch
 
 from .._data.checks import check_choice
+from ._text import align, money_format, percent, with_interval
 
 NEVER, CASCADE, MODEL = "never buy", "confidence cascade", "model"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PolicyReport:
-    """How a two-stage model compares with simpler purchasing policies.
+    """How a model compares with simpler purchasing policies.
 
     :func:`compare_policies` makes it. Print it, or convert it with :meth:`to_frame`.
 
@@ -22,25 +22,30 @@ class PolicyReport:
     policies : dict of str to Bunch
         The figures of ``"never buy"``, ``"always buy"`` (``"always buy <option>"`` for each
         of several options), ``"confidence cascade"`` and ``"model"``. Costs are means a row,
-        in the units of the model's cost matrix or else of one error.
+        in the units of the model's prices. Figures that count errors or name classes are
+        there only for a classifier.
 
         - ``n_rows``: the number of rows.
-        - ``error``, ``error_cost``: the share of wrong predictions, and their cost.
-        - ``share_bought``, ``spend``: the share of rows deferred, and their cost.
+        - ``error``: the share of wrong predictions.
+        - ``error_cost``: what the predictions cost, which for a regressor is its loss.
+        - ``share_bought``, ``spend``: the share of rows that buy anything, and the cost.
         - ``risk``, ``risk_low``, ``risk_high``: ``error_cost + spend``, with its interval.
         - ``excess``, ``excess_low``, ``excess_high``: the policy's risk minus the model's,
           with its paired interval. Above zero, the model is better.
         - ``errors_fixed``, ``errors_introduced``: the number of rows that the policy gets
           right and the first stage wrong, and the reverse. Weights don't enter them.
-        - ``break_even_price``: the mean price of a purchase at which these same purchases
+        - ``break_even_price``: the mean bill of a row that buys at which these same purchases
           would tie with never buying. NaN if nothing is bought.
+        - ``recall``, ``precision``: dicts by class. Recall is the share of a class's rows that
+          are found, and precision the share of its predictions that are right.
     groups : dict
         For each value of the grouping column, the same as ``policies``. Empty without one.
     rows : Bunch of ndarray of shape (n_samples,)
-        For each row, the model's ``stage`` (``"first stage"`` or the option's name),
-        ``expected_gain`` (``expected_gain_<option>`` for each of several options; NaN unless
-        the model has that method), ``spend``, ``y_true``, ``first_stage_prediction``,
-        ``prediction`` and ``error_cost``, and its ``group`` if there are groups.
+        For each row, the model's ``stage`` (``"first stage"``, or the groups bought, joined by
+        ``" + "``), ``spend``, ``y_true``, ``first_stage_prediction``, ``prediction`` and
+        ``error_cost``, and its ``group`` if there are groups. A two-stage model also gives
+        ``expected_gain`` (``expected_gain_<option>`` for each of several options), which is
+        NaN unless it has that method.
     confidence : float
         The level of the intervals.
     index : pandas.Index or None
@@ -77,21 +82,26 @@ class PolicyReport:
 
         Parameters
         ----------
-        table : {"policies", "groups", "rows"}, default="policies"
-            One line for each policy, for each group and policy, or for each row of X.
+        table : {"policies", "groups", "rows", "classes"}, default="policies"
+            One line for each policy, for each group and policy, for each row of X, or for each
+            policy and class.
 
         Returns
         -------
         frame : pandas.DataFrame
-            Its columns are the figures of the attribute of that name.
+            Its columns are the figures of the attribute of that name. Those of "classes" are
+            ``recall`` and ``precision``, which the other frames leave out.
         """
-        check_choice(table, "table", ("policies", "groups", "rows"))
-        try:
-            import pandas as pd
-        except ImportError as error:
-            raise ImportError(
-                f"to_frame needs pandas. Install it, or read the attribute {table}."
-            ) from error
+        check_choice(table, "table", ("policies", "groups", "rows", "classes"))
+        pd = import_pandas("policies" if table == "classes" else table)
+        if table == "classes":
+            if "recall" not in self.policies[MODEL]:
+                raise ValueError("This report has no classes, because the model predicts none.")
+            by_policy = {
+                name: pd.DataFrame({"recall": own.recall, "precision": own.precision})
+                for name, own in self.policies.items()
+            }
+            return pd.concat(by_policy, names=["policy", "class"])
         if table == "rows":
             return pd.DataFrame(dict(self.rows), index=self.index)
         if table == "policies":
@@ -105,38 +115,67 @@ class PolicyReport:
 
     def __repr__(self) -> str:
         model = self.policies[MODEL]
-        # Three significant digits of the largest risk, and the same decimals for all costs.
-        largest = max(abs(figures.risk) for figures in self.policies.values()) or 1.0
-        cost = f",.{max(0, 2 - math.floor(math.log10(largest)))}f"
+        cost = money_format(figures.risk for figures in self.policies.values())
         level = f"{100 * self.confidence:g}%"
-        table = [
-            ["", "error", "bought", "spend", f"risk [{level}]", f"minus the model's [{level}]"]
-        ]
+        table = [["", *_basics(model, cost), f"risk [{level}]", f"minus the model's [{level}]"]]
         for name, figures in self.policies.items():
             excess = "" if name == MODEL else _interval(figures, "excess", f"+{cost}")
-            table.append([name, *_basics(figures, cost), _interval(figures, "risk", cost), excess])
-        lines = [f"Purchasing policies on {model.n_rows:,} rows", "", *_align(table), ""]
-        if model.share_bought:
-            lines += [
-                f"The model's purchases fix {model.errors_fixed:,} error(s) and introduce "
-                f"{model.errors_introduced:,}.",
-                f"They break even at a price of {model.break_even_price:{cost}}, and cost "
-                f"{model.spend / model.share_bought:{cost}} each.",
-            ]
-        else:
-            lines.append("The model buys nothing.")
+            basics = _basics(figures, cost).values()
+            table.append([name, *basics, _interval(figures, "risk", cost), excess])
+        lines = [f"Purchasing policies on {model.n_rows:,} rows", "", *align(table), ""]
+        if "recall" in model:
+            lines += [*self._class_lines(), ""]
+        if self.path:
+            lines.append(f"Always buying and the cascade take {', '.join(map(str, self.path))}.")
+        lines += self._purchase_lines(cost) if model.share_bought else ["The model buys nothing."]
         if self.groups:
             lines += ["", "The model by group", "", *self._group_lines(cost, level)]
-        return "\n".join(lines)
+        return "\n".join(lines).rstrip()
+
+    def _purchase_lines(self, cost: str) -> list[str]:
+        model = self.policies[MODEL]
+        if NEVER not in self.policies:
+            return []
+        saved = self.policies[NEVER].error_cost - model.error_cost
+        effect = f"lower the loss by {saved:{cost}} a row"
+        if "errors_fixed" in model:
+            effect = (
+                f"fix {model.errors_fixed:,} error(s) and introduce {model.errors_introduced:,}"
+            )
+        each = "for each row that buys" if self.path else "each"
+        return [
+            f"The model's purchases {effect}.",
+            f"They break even at a price of {model.break_even_price:{cost}}, and cost "
+            f"{model.spend / model.share_bought:{cost}} {each}.",
+        ]
+
+    def _class_lines(self, limit: int = 10) -> list[str]:
+        model, never = self.policies[MODEL], self.policies[NEVER]
+        table = [["class", "recall", "precision", "recall without buying"]]
+        for label in list(model.recall)[:limit]:
+            shares = model.recall[label], model.precision[label], never.recall[label]
+            table.append([str(label), *map(percent, shares)])
+        return align(table) + _more(len(model.recall) - limit, "classes")
 
     def _group_lines(self, cost: str, level: str, limit: int = 20) -> list[str]:
-        table = [["", "rows", "error", "bought", "spend", "risk", f"saved by buying [{level}]"]]
+        reference = next(iter(self.policies))
+        saving = "saved by buying" if reference == NEVER else f"saved against {reference}"
+        table = [["", "rows", *_basics(self.policies[MODEL], cost), "risk", f"{saving} [{level}]"]]
         for group, policies in list(self.groups.items())[:limit]:
-            model, saved = policies[MODEL], _interval(policies[NEVER], "excess", f"+{cost}")
+            model, saved = policies[MODEL], _interval(policies[reference], "excess", f"+{cost}")
             size, risk = f"{model.n_rows:,}", f"{model.risk:{cost}}"
-            table.append([str(group), size, *_basics(model, cost), risk, saved])
-        more = len(self.groups) - limit
-        return _align(table) + [f'... and {more:,} more in to_frame("groups")'] * (more > 0)
+            table.append([str(group), size, *_basics(model, cost).values(), risk, saved])
+        return align(table) + _more(len(self.groups) - limit, "groups")
+
+
+def import_pandas(attribute: str) -> Any:
+    try:
+        import pandas as pd
+    except ImportError as error:
+        raise ImportError(
+            f"to_frame needs pandas. Install it, or read the attribute {attribute}."
+        ) from error
+    return pd
 
 
 def _flat(figures: Bunch) -> dict[str, Any]:
@@ -144,18 +183,16 @@ def _flat(figures: Bunch) -> dict[str, Any]:
     return {name: value for name, value in figures.items() if not isinstance(value, dict)}
 
 
-def _basics(figures: Bunch, cost: str) -> list[str]:
-    return [f"{figures.error:.1%}", f"{figures.share_bought:.1%}", f"{figures.spend:{cost}}"]
+def _basics(figures: Bunch, cost: str) -> dict[str, str]:
+    first = {"loss": f"{figures.error_cost:{cost}}"}
+    if "error" in figures:
+        first = {"error": percent(figures.error)}
+    return first | {"bought": percent(figures.share_bought), "spend": f"{figures.spend:{cost}}"}
 
 
 def _interval(figures: Bunch, name: str, spec: str) -> str:
-    value, low, high = (figures[name + end] for end in ("", "_low", "_high"))
-    return f"{value:{spec}}" + ("" if math.isnan(low) else f" [{low:{spec}}, {high:{spec}}]")
+    return with_interval(figures[name], figures[f"{name}_low"], figures[f"{name}_high"], spec)
 
 
-def _align(table: list[list[str]]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    return [
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-        for name, *cells in table
-    ]
+def _more(count: int, table: str) -> list[str]:
+    return [f'... and {count:,} more in to_frame("{table}")'] * (count > 0)

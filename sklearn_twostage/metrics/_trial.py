@@ -15,7 +15,18 @@ from .._engine.loop import Trace, Visit, walk
 from .._engine.prices import Prices
 from .._estimators.unwrap import unwrap
 from .._tasks.base import Task
+from .._tasks.classes import Classes
 from .._typing import Bools, Cost, Floats, Ints, Table
+
+
+def has_classes(task: Task) -> bool:
+    """Tell whether outputs are logits, and answers are either right or wrong."""
+    return isinstance(task, Classes)
+
+
+def innermost(model: Any) -> Any:
+    """Return the model that learnt the stages, inside any wrappers."""
+    return innermost(model._inner_) if hasattr(model, "_inner_") else model
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,9 @@ class Trial:
     consult each node once, however many policies are tried.
     """
 
-    def __init__(self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any) -> None:
+    def __init__(
+        self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any, *, needs_y: bool = True
+    ) -> None:
         unwrapped = unwrap(estimator)
         self.model = model = unwrapped.model
         self.table = unwrapped.transform(X)  # as the model receives it
@@ -52,15 +65,11 @@ class Trial:
         self.graph: Graph = model._graph
         self.task: Task = model._task(self.shelf.cheap)
         rows = X if is_pandas(X) else self.shelf.cheap
-        self.y, self.truth = model._read_y(y, rows), model._truth(y, rows)
+        if needs_y or y is not None:
+            self.y, self.truth = model._read_y(y, rows), model._truth(y, rows)
         self.weight = read_weights(sample_weight, rows)
-        check_indexes(len(self.truth), Z=Z, y=y, sample_weight=sample_weight)
+        check_indexes(self.shelf.n_rows, Z=Z, y=y, sample_weight=sample_weight)
         self._visits: dict[int, tuple[Floats, Floats]] = {}
-
-    @property
-    def has_classes(self) -> bool:
-        """Whether an answer is either right or wrong."""
-        return self.task.classes is not None and self.truth.ndim == 1
 
     def prices(self, price: Cost | None = None) -> Prices:
         """Return each row's prices. By default they are those that ``score`` charges."""
@@ -159,14 +168,20 @@ class Trial:
         graph, used = self.graph, self.used_groups
         if len(graph.nodes[-1]) < 2:
             return [[group] for group in graph.edges[0] if group in used]
-        popularity = self.weight @ self.run().trace.bought
-        paths: dict[int, list[int]] = {0: []}
+        traffic = np.zeros(len(graph.nodes))
+
+        def visit(node: int, rows: Ints) -> tuple[Floats, Floats]:
+            traffic[node] += self.weight[rows].sum()
+            return self.visit(node, rows)
+
+        self.run(visit)
+        best: dict[int, tuple[float, list[int]]] = {0: (0.0, [])}  # a node's busiest way there
         for node, edges in enumerate(graph.edges):
-            for group, child in edges.items() if node in paths else ():
-                ways = [[*paths[node], group], paths.get(child, [])] if group in used else []
-                if ways:
-                    paths[child] = max(ways, key=lambda way: popularity[way].tolist() or [-1])
-        longest = max(paths.values(), key=lambda way: (len(way), popularity[way].sum()))
+            for group, child in edges.items():
+                if node in best and group in used:
+                    way = best[node][0] + traffic[child], [*best[node][1], group]
+                    best[child] = max(way, best.get(child, way))
+        _, longest = max(best.values(), key=lambda way: (len(way[1]), way[0]))
         return [longest] if longest else []
 
     def doubt(self, outcome: Outcome) -> Floats:

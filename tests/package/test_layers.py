@@ -21,8 +21,8 @@ LAYERS = """
     _hinge
     _estimators
     baselines neural
-    _legacy metrics oracles
-    inspection
+    _legacy metrics
+    inspection oracles
     __init__
 """
 LEVEL = {part: level for level, line in enumerate(LAYERS.splitlines()) for part in line.split()}
