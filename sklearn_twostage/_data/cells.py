@@ -2,6 +2,8 @@
 
 import datetime as dt
 import re
+import unicodedata
+from collections.abc import Container
 from numbers import Number
 from typing import Any, Literal, TypeAlias
 
@@ -11,6 +13,8 @@ import numpy as np
 Measure: TypeAlias = tuple[Literal["number", "date", "duration"], float]
 
 _MISSING_TEXT = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
+#: What ``astype(str)`` makes of a gap. Nobody declares these as categories on purpose.
+_PRINTED_GAPS = frozenset({"", "nan", "NaN", "<NA>", "NaT"})
 _TRUTH = {"false": 0.0, "true": 1.0}
 _DIGITS = r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?"
 _NUMBER = re.compile(rf"{_DIGITS}|[+-]?inf(inity)?", re.IGNORECASE)
@@ -25,19 +29,32 @@ _LOCAL = re.compile(
     re.IGNORECASE,
 )
 _WITH_UNIT = re.compile(r"(?:[<>≤≥~]=? ?)?[+-]?\d+(?:[.,]\d+)* ?([^\d\s]*)")
+_AMID_TEXT = re.compile(r"(\D*?)[+\-\u2212]?(\d+(?:[.,'\s]\d+)*)(\D.*)?")
+_CURRENCY = re.compile("aud|brl|cad|chf|cny|czk|dkk|eur|gbp|inr|jpy|kr|nok|pln|rs|sek|usd")
 
 
 def _decoded(cell: Any) -> Any:
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell
 
 
-def is_missing(cell: Any) -> bool:
-    """Tell whether a cell is None, NaN, NaT, ``pd.NA``, blank, or text such as "?" or "N/A"."""
+def is_missing(cell: Any, words: Container[str] = ()) -> bool:
+    """Tell whether a cell is None, NaN, NaT, ``pd.NA``, blank, or text such as "?" or "N/A".
+
+    Text among ``words`` is a value all the same.
+    """
     if isinstance(cell, str | bytes):
-        return _decoded(cell).strip().lower() in _MISSING_TEXT
+        text = _decoded(cell).strip()
+        return text.lower() in _MISSING_TEXT and text not in words
     if isinstance(cell, Number | dt.date | np.datetime64):
         return bool(cell != cell)
     return cell is None or type(cell).__name__ == "NAType"
+
+
+def declared_words(values: np.ndarray, declared: bool) -> frozenset[str]:
+    """Return the categories of a categorical type, such as "NA", that plain text takes for gaps."""
+    cells = set(values.tolist()) if declared else ()
+    words = {cell.strip() for cell in cells if isinstance(cell, str) and is_missing(cell)}
+    return frozenset(words - _PRINTED_GAPS)
 
 
 def is_null(cell: Any) -> bool:
@@ -115,6 +132,21 @@ def is_truth_text(cell: Any) -> bool:
 def depends_on_locale(name: str) -> bool:
     """Tell whether a name is a number or date in some country's style, such as "1,5"."""
     return bool(_LOCAL.fullmatch(name))
+
+
+def text_around_amount(name: str) -> tuple[str, str] | None:
+    """Return what stands before and after the number of "CHF 12" or "5 mg / dl", else None.
+
+    Codes such as "ward 12" and "E11.9" are names. So text may stand first only if it is a
+    currency, or is set apart from a number with decimals.
+    """
+    if not (match := _AMID_TEXT.fullmatch(name)):
+        return None
+    before, number, after = match.groups("")
+    word = before.strip(" .-").lower()
+    is_currency = "Sc" in map(unicodedata.category, word) or _CURRENCY.fullmatch(word)
+    is_amount = not word or is_currency or (before[-1] == " " and not number.isdigit())
+    return (word, after.strip()) if is_amount else None
 
 
 def unit_of(name: str) -> str | None:

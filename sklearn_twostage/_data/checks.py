@@ -12,6 +12,7 @@ from .._typing import Floats, Ints, Table
 from .arrays import as_floats
 from .cells import is_null
 from .header import listing
+from .suspects import warn_if_classes_are_alike
 from .tables import as_array, is_pandas
 from .warn import warn_caller
 
@@ -169,6 +170,7 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
             f"y has only one class, {listing(classes)}, among the rows of positive weight. "
             "At least two classes are needed."
         )
+    warn_if_classes_are_alike(classes)
     return classes, codes
 
 

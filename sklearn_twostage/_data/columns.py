@@ -1,19 +1,25 @@
 """Read any table as a matrix of floats: numbers, seconds for dates, and category codes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import bdtrc
 
-from .._typing import Bools, Floats, Matrix, Table
-from .cells import Measure, as_category, measure
+from .._typing import Bools, Floats, Ints, Matrix, Table
+from .cells import Measure, as_category, declared_words, measure
+from .header import listing
 from .kinds import TYPED, Kind, column_kinds, distinct_cells
+from .suspects import MIN_ROWS, by_spelling, respelled
 from .tables import Origin, column_values, dense, is_frame, plain_numbers, take_columns
+from .warn import warn_caller
 
 #: The code of a category that was not seen in training, or was too rare to keep.
 OTHER = -1.0
+#: New categories are news if even twice their expected rate would give as many this rarely.
+_FALSE_ALARM = 1e-6
 _START = {"M": np.datetime64(0, "s"), "m": np.timedelta64(0, "s")}
 
 
@@ -22,16 +28,39 @@ class Column:
     """How one column is read.
 
     ``codes`` numbers the categories by name. ``aliases`` finds those that are numbers or dates
-    when they come back as another type, as "007" does as 7 from a CSV file.
+    when they come back as another type, as "007" does as 7 from a CSV file. ``known`` holds every
+    name in training, also those without a code, and ``novelty`` the chance that a row has another.
     """
 
     kind: Kind
     codes: dict[str, int] = field(default_factory=dict)
     aliases: dict[Measure, float] = field(default_factory=dict)
+    known: frozenset[str] = frozenset()
+    novelty: float = 0.0
+    spellings: Mapping[str, str] | None = None
 
     @property
     def categorical(self) -> bool:
         return self.kind in ("category", "words")
+
+    def warn_if_unseen(self, cells: list[Any], rows: Ints, title: str) -> None:
+        """Warn if new names among distinct cells respell known ones, or are most of the column."""
+        new = [i for i, cell in enumerate(cells) if self.read(cell) == OTHER]
+        new = [i for i in new if as_category(cells[i]) not in self.known]
+        if not new or not self.known:
+            return
+        names, present = [as_category(cells[i]) for i in new], rows[rows >= 0]
+        n_new = int(np.isin(present, new).sum())
+        most = 2 * n_new > len(present) or 2 * len(new) > len(cells)
+        chance = bdtrc(n_new - 1, len(present), min(2 * self.novelty, (1 + self.novelty) / 2))
+        alike = respelled(names, self.spellings or {})
+        if alike or (most and n_new >= MIN_ROWS and chance < _FALSE_ALARM):
+            warn_caller(
+                f"{title} holds categories that fit never saw, {listing(names)}, in {n_new} of "
+                f"{len(present)} rows. They match no known category. {alike + ' ' * bool(alike)}"
+                "Spell them as in fit, or fit on rows that have them.",
+                topic=f"categories of {title}",
+            )
 
     def read(self, cell: Any) -> float | None:
         """Return the value of a present cell, or None if it doesn't belong in this column."""
@@ -64,6 +93,9 @@ class ColumnReader:
         Positions of columns whose text is known to be categories, however numeric it looks.
     """
 
+    #: Whether to warn of unseen categories. Not on rows that were picked by what they hold.
+    watch = True
+
     def __init__(
         self,
         *,
@@ -85,7 +117,7 @@ class ColumnReader:
             self.columns = [_NUMBER] * table.shape[1]
         else:
             self.columns = [
-                self._learn(kind, table, j, weight)
+                self._learn(kind, table, j, weight, origin)
                 for j, kind in enumerate(column_kinds(origin, self.lenient, self.categories))
             ]
         self.categorical: Bools = np.array([column.categorical for column in self.columns])
@@ -107,10 +139,20 @@ class ColumnReader:
             )
         return matrix
 
-    def _learn(self, kind: Kind, table: Table, j: int, weight: Floats | None) -> Column:
+    def _learn(
+        self, kind: Kind, table: Table, j: int, weight: Floats | None, origin: Origin
+    ) -> Column:
         if not Column(kind).categorical:
             return Column(kind)
-        cells, rows = distinct_cells(column_values(table, j)[0], self.title(j))
+        everyone = column_values(origin.table, j)
+        words = declared_words(*everyone)
+        cells, rows = distinct_cells(everyone[0], self.title(j), words)
+        known = frozenset(map(as_category, cells))
+        # Good and Turing: a new row is as likely to be new as a training row is to be unique.
+        counts = np.bincount(rows[rows >= 0])
+        novelty = ((counts == 1).sum() + 1) / (counts.sum() + 1)
+        if table is not origin.table:
+            cells, rows = distinct_cells(column_values(table, j)[0], self.title(j), words)
         present = rows >= 0
         names, name_of_cell = np.unique(
             np.array([as_category(cell) for cell in cells], dtype=object), return_inverse=True
@@ -123,7 +165,10 @@ class ColumnReader:
             if found := measure(cell):
                 code = codes.get(as_category(cell), OTHER)
                 aliases[found] = code if aliases.get(found, code) == code else OTHER
-        return Column(kind, codes, aliases)
+        # If names differ by case alone in training, one more such name is no misspelling.
+        spellings = by_spelling(known)
+        distinct = len(spellings) == len(known)
+        return Column(kind, codes, aliases, known, novelty, spellings if distinct else None)
 
     def _read_all(self, table: Table) -> Floats:
         # One step for all plain numbers is far quicker than one for each column.
@@ -146,7 +191,7 @@ class ColumnReader:
             if column.kind == "number":
                 return values
             return (values - _START[values.dtype.kind]) / np.timedelta64(1, "s")
-        cells, rows = distinct_cells(values, self.title(j))
+        cells, rows = distinct_cells(values, self.title(j), column.known)
         parsed = list(map(column.read, cells))
         if None in parsed and not self.lenient:
             held = "text categories" if column.kind == "words" else f"{column.kind}s"
@@ -155,4 +200,6 @@ class ColumnReader:
                 f"{cells[parsed.index(None)]!r}. Convert the column to the type it had in fit, "
                 "or fit with a categorical type if its values are categories."
             )
+        if OTHER in parsed and column.categorical and self.watch:
+            column.warn_if_unseen(cells, rows, self.title(j))
         return np.array([*parsed, None], dtype=np.float64)[rows]

@@ -11,10 +11,11 @@ from .._tasks.base import Task
 from .._tasks.classes import Classes, ClassesByRow
 from .._typing import Cost, Floats, Ints, Table
 from .arrays import as_floats
+from .cells import as_category
 from .checks import check_aligned
 from .header import listing
 from .layout import Layout
-from .tables import is_pandas
+from .tables import is_frame, is_pandas
 from .warn import warn_caller
 
 
@@ -157,6 +158,8 @@ def read_cost_matrix(cost_matrix: Any, classes: np.ndarray) -> Floats | None:
         return None
     if is_pandas(cost_matrix) and cost_matrix.ndim == 2:
         cost_matrix = _in_class_order(cost_matrix, classes.tolist())
+    elif is_frame(cost_matrix) and len(cost_matrix.shape) == 2:
+        cost_matrix = _by_column_names(cost_matrix, classes)
     try:
         matrix = np.array(cost_matrix, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -180,6 +183,34 @@ def _check_stakes(worst_errors: Floats) -> None:
             "cost_matrix charges the same for every prediction, so there is nothing to learn. "
             "Its rows are true classes and its columns predictions."
         )
+
+
+def _by_column_names(frame: Any, classes: np.ndarray) -> Any:
+    """Read a frame without an index, whose rows a first column names, or else its header."""
+    names, columns = list(map(as_category, classes.tolist())), list(frame.columns)
+    cells = frame.to_numpy()
+    if not set(names) <= set(columns):
+        if columns != [f"column_{j}" for j in range(len(columns))]:  # placeholders
+            warn_caller(
+                f"The columns {listing(columns)} of cost_matrix don't name the classes "
+                f"{listing(classes)}, so it is read in the order of those. Rename them."
+            )
+        return cells
+    labelled = len(columns) == len(cells) + 1 and columns[0] not in names
+    rows = list(map(as_category, cells[:, 0])) if labelled else columns
+    if len(rows) != len(cells) or any(rows.count(name) != 1 for name in names):
+        raise ValueError(
+            f"cost_matrix must have one row for each of its columns {listing(columns)}: in their "
+            "order, or named by a first column."
+        )
+    matrix = cells[np.ix_(list(map(rows.index, names)), list(map(columns.index, names)))]
+    # The order of unnamed rows is confirmed if it makes each right answer the cheapest.
+    if not labelled and rows != names and (np.diag(matrix) > matrix.min(axis=1)).any():
+        warn_caller(
+            f"The rows of cost_matrix are taken to follow its columns {listing(columns)}, but then "
+            "a right answer costs more than a wrong one. Name the true classes in a first column."
+        )
+    return matrix
 
 
 def _in_class_order(frame: Any, classes: list[Any]) -> Any:

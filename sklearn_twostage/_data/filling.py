@@ -11,7 +11,6 @@ from .cells import is_null
 from .tables import (
     column_values,
     dense,
-    has_any_value,
     is_frame,
     is_pandas,
     library_of,
@@ -56,14 +55,18 @@ def _fill_frame(table: Table, rows: Ints, columns: Ints, values: Table) -> Table
     for k, j in enumerate(columns.tolist()):
         old, new = _column(table, j, library), _column(values, k, library)
         # The type of a column without values is an accident.
-        if not has_any_value(new.to_native()).any():
+        if _is_empty(new):
             new = _gaps_like(old, len(new))
-        elif not has_any_value(old.to_native()).any():
+        elif _is_empty(old):
             old = _gaps_like(new, len(old))
         widen = {} if is_pandas(table) else {"how": "vertical_relaxed"}
         stacked = nw.get_native_namespace(frame).concat([old.to_native(), new.to_native()], **widen)
         frame = frame.with_columns(nw.from_native(stacked)["cell"][source].alias(frame.columns[j]))
     return frame.to_native()
+
+
+def _is_empty(column: Any) -> bool:
+    return all(map(is_null, column_values(column.to_native(), 0)[0]))
 
 
 def _gaps_like(column: Any, n_rows: int) -> Any:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from .._typing import Table
+from .gaps import Gaps
 from .tables import as_frame, column_labels, is_frame, library_of
 from .warn import warn_caller
 
@@ -25,6 +26,7 @@ class Header:
     width: int
     labels: tuple[Any, ...] | None
     library: str = "pandas"
+    gaps: Gaps | None = field(default=None, compare=False)  # of a block that trained a stage
 
     @classmethod
     def of(cls, table: Table, name: str) -> "Header":

@@ -1,14 +1,23 @@
 """Decide what each column of a training table holds."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Container, Hashable
 from operator import itemgetter
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from .._typing import Ints
-from .cells import as_category, depends_on_locale, is_missing, is_truth_text, measure, unit_of
+from .cells import (
+    as_category,
+    declared_words,
+    depends_on_locale,
+    is_missing,
+    is_truth_text,
+    measure,
+    text_around_amount,
+    unit_of,
+)
 from .tables import Origin, column_values
 from .warn import warn_caller
 
@@ -22,15 +31,19 @@ TYPED: dict[str, Kind] = {**dict.fromkeys("biuf", "number"), "M": "date", "m": "
 _MAX_LEVELS = 20
 #: Text with this many distinct values a row leaves too few rows of each to learn from.
 _IDENTIFIER_SHARE = 0.9
+#: A measurement comes in a few units. Addresses have a number too, but many streets.
+_MAX_UNITS = 3
 
 
-def distinct_cells(values: np.ndarray, title: str) -> tuple[list[Any], Ints]:
+def distinct_cells(
+    values: np.ndarray, title: str, words: Container[str] = ()
+) -> tuple[list[Any], Ints]:
     """Return the distinct present cells, and each row's position in them (-1 if missing)."""
     if values.dtype.kind in "mM":  # tolist() would turn nanoseconds into integers
         values = values.astype(f"{values.dtype.kind}8[us]")
     cells = values.tolist()
     try:
-        present = [cell for cell in dict.fromkeys(cells) if not is_missing(cell)]
+        present = [cell for cell in dict.fromkeys(cells) if not is_missing(cell, words)]
     except TypeError:
         cell = next((cell for cell in cells if not isinstance(cell, Hashable)), cells[0])
         raise TypeError(
@@ -71,7 +84,7 @@ def _kind(origin: Origin, j: int, lenient: bool, named: bool) -> Kind:
 
 def _untyped_kind(values: np.ndarray, title: str, declared: bool, named: bool) -> tuple[Kind, str]:
     """Return the kind, and any doubt about it that the user should hear."""
-    cells, rows = distinct_cells(values, title)
+    cells, rows = distinct_cells(values, title, declared_words(values, declared))
     if not cells:
         return "ignored", ""
     measured = [found and found[0] for found in map(measure, cells)]
@@ -82,7 +95,8 @@ def _untyped_kind(values: np.ndarray, title: str, declared: bool, named: bool) -
     if len(cells) > max(_MAX_LEVELS, _IDENTIFIER_SHARE * counts.sum()):
         return "ignored", (
             f"{title} has a different value in almost every row, like an identifier or free "
-            "text, and is ignored. Drop it, or encode it yourself."
+            "text, and is ignored. Drop it, or encode it yourself. If it holds amounts with a "
+            "currency or a unit, convert them to numbers."
         )
     return "category" if any(measured) else "words", doubt
 
@@ -100,7 +114,7 @@ def _doubt_about_text(cells: list[Any], measured: list[Any], counts: Ints, title
         numeric[[i for i in units if units[i] == unit]] = True
     most_rows = numeric.sum() > 1 and 2 * counts[numeric].sum() > counts.sum()
     if 2 * numeric.sum() <= len(cells) and not most_rows:
-        return ""
+        return _doubt_about_amounts(list(names.values()), len(cells), title)
     odd = local or list(names) or [i for i, kind in enumerate(measured) if kind != measured[0]]
     message = (
         f"{title} looks like numbers or dates, but holds a value such as {cells[odd[0]]!r} that "
@@ -110,3 +124,16 @@ def _doubt_about_text(cells: list[Any], measured: list[Any], counts: Ints, title
     if local or numeric.sum() > _MAX_LEVELS:
         raise ValueError(message)
     return f"{message} It is read as categories."  # a scale such as "1", "2", "3+"
+
+
+def _doubt_about_amounts(names: list[str], n_cells: int, title: str) -> str:
+    """Tell of many numbers that share a few currencies or units, wherever those stand."""
+    amounts = {name: around for name in names if (around := text_around_amount(name))}
+    common = Counter(amounts.values()).most_common(_MAX_UNITS)
+    if sum(count for _, count in common) <= max(_MAX_LEVELS, n_cells / 2):
+        return ""
+    example = next(name for name, around in amounts.items() if around == common[0][0])
+    return (
+        f"{title} looks like numbers with a currency or a unit, such as {example!r}, but is read "
+        "as categories. Convert it to numbers of one unit, or else to a categorical type."
+    )

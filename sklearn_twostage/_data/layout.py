@@ -7,22 +7,31 @@ from typing import Any
 import numpy as np
 
 from .._typing import Bools, Ints, Table
+from .alignment import in_asked_order, rows_of_fold
 from .checks import check_aligned
+from .gaps import Gaps
 from .header import Header, listing
 from .selection import DEFAULT_OPTION
+from .suspects import MIN_ROWS
 from .tables import (
     Origin,
     StageInputs,
     as_table,
     column_labels,
     column_values,
-    has_any_value,
     is_frame,
     is_pandas,
+    missing_cells,
+    rows_with_a_value,
     take_columns,
     take_rows,
 )
 
+#: A stray gap in a cheap column is ordinary. This share of gaps is a source that failed, which a
+#: sample of the rows shows as well as all would.
+_MANY_GAPS, _WATCHED_ROWS = 0.25, 4096
+#: Under this share, gaps in a bought column are rare enough for fit to have missed them by chance.
+_FEW_GAPS = 0.01
 _TWICE = (
     "X already holds the costly columns, and Z was passed too. That Z would bypass any earlier "
     "pipeline steps. Put its values in X, or pass only the cheap columns with Z."
@@ -65,11 +74,35 @@ class Layout:
         assert self.positions is not None
         return self.positions[option]
 
-    def has_result(self, cells: Table) -> Bools:
-        """Tell for each row of an option's cells whether a stage can answer from them."""
-        if self.empty_is_result or not cells.shape[1]:
-            return np.ones(cells.shape[0], dtype=bool)
-        return has_any_value(cells)
+    def has_result(self, cells: Table, option: str | None = None) -> Bools:
+        """Tell for each row of an option's cells whether a stage can answer from them.
+
+        Given the ``option``, read them as in fit, and warn if part of a result is newly missing.
+        """
+        gaps = None if option is None else self.costly[option].gaps
+        missing = missing_cells(cells, gaps.words if gaps else None)
+        came = rows_with_a_value(missing) | (self.empty_is_result or not cells.shape[1])
+        if gaps:
+            gaps.warn_if_new(missing, came, max(1, _FEW_GAPS * came.sum()))
+        return came
+
+    def with_gaps(self, inputs: list[StageInputs], bought: Bools) -> "Layout":
+        """Return the layout that also remembers the gaps of these ``training_inputs``."""
+        cheap, *costly = (
+            replace(header, gaps=Gaps.of((stage.origins or [])[-1], rows))
+            for header, stage, rows in zip(
+                [self.cheap, *self.costly.values()], inputs, bought.T, strict=True
+            )
+        )
+        return replace(self, cheap=cheap, costly=dict(zip(self.costly, costly, strict=True)))
+
+    def watch_cheap(self, cheap: Table) -> None:
+        """Warn if a cheap column that was whole in fit is now missing in many rows."""
+        if (gaps := self.cheap.gaps) and cheap.shape[0] >= MIN_ROWS:
+            some = take_rows(cheap, slice(None, None, 1 + cheap.shape[0] // _WATCHED_ROWS))
+            rows = np.ones(some.shape[0], dtype=bool)
+            at_least = max(MIN_ROWS, _MANY_GAPS * len(rows))
+            gaps.warn_if_new(missing_cells(some, gaps.words), rows, at_least)
 
     def stage_inputs(
         self, options: Sequence[str], cheap: Table, costly: Sequence[Table]
@@ -116,7 +149,7 @@ class Layout:
         table = self.as_table(X)
         if self.is_cheap_part(table, by_width=Z is not None or is_frame(table)):
             self.cheap.check(table, "X", owner)
-            return table, self._by_option(Z)
+            return table, self._by_option(Z, table)
         self.table.check(table, "X", owner)
         if Z is not None:
             raise ValueError(_TWICE)
@@ -133,7 +166,7 @@ class Layout:
             return by_width and table.shape[1] == self.cheap.width
         return set(labels) == set(self.cheap.labels)
 
-    def _by_option(self, Z: Any) -> dict[str, Any]:
+    def _by_option(self, Z: Any, X: Table) -> dict[str, Any]:
         if Z is None:
             return dict.fromkeys(self.costly)
         if not self.costly:
@@ -147,7 +180,7 @@ class Layout:
             raise ValueError(
                 f"Z names {listing(unknown)}, but the options are {listing(self.options)}."
             )
-        return {option: Z.get(option) for option in self.costly}
+        return {name: rows_of_fold(Z.get(name), X, self.name_of(name)) for name in self.costly}
 
     def buy(self, option: str, source: Any, cheap: Table, rows: Ints, owner: str) -> Table | None:
         """Return an option's costly columns for ``rows``, or None if there are none to read."""
@@ -158,7 +191,8 @@ class Layout:
         name = self.name_of(option)
         if callable(source):
             name = f"The result of the function {name}"
-            table = _as_costly_table(source(rows.copy()), name, allow_empty=True)
+            result = in_asked_order(source(rows.copy()), cheap, rows, name)
+            table = _as_costly_table(result, name, allow_empty=True)
             if table.shape[0] != len(rows):
                 raise ValueError(
                     f"{name} has shape {table.shape}, but {len(rows)} rows were asked for. "
@@ -216,8 +250,9 @@ def split_columns(
     table = as_table(X, "X", allow_empty=allow_empty)
     header = Header.of(table, "X")
     if costly_features is None:
-        given = {} if Z is None else Z if isinstance(Z, Mapping) else {DEFAULT_OPTION: Z}
-        name = Layout.name_of
+        name, given = Layout.name_of, {} if Z is None else {DEFAULT_OPTION: Z}
+        if isinstance(Z, Mapping):
+            given = {option: rows_of_fold(Z[option], table, name(option)) for option in Z}
         costly = {
             option: _training_costly(given[option], table, name(option), allow_empty)
             for option in given

@@ -27,6 +27,7 @@ class Shelf:
     def __init__(self, layout: Layout, cheap: Table, sources: dict[str, Any], owner: str) -> None:
         self.layout, self.cheap, self.sources, self.owner = layout, cheap, sources, owner
         self.n_rows: int = cheap.shape[0]
+        layout.watch_cheap(cheap)
         self._deliveries: list[Table] = []
         self._places: dict[int, Ints] = {}  # by group: each row's delivery, and its row in that
 
@@ -37,7 +38,7 @@ class Shelf:
         if cells is None:
             return np.zeros(len(rows), dtype=bool)
         self.put(group, rows, cells)
-        return self.layout.has_result(cells)
+        return self.layout.has_result(cells, name)
 
     def put(self, group: int, rows: Ints, cells: Table) -> None:
         places = self._places.setdefault(group, np.zeros((2, self.n_rows), dtype=np.intp))

@@ -5,7 +5,7 @@ joining go to them directly: pandas may repeat a label, which narwhals refuses, 
 frame takes longer than predicting a row.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,8 +14,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from .._typing import Bools, Ints, Table
-from .cells import is_missing
+from .._typing import Bools, Ints, Matrix, Table
+from .cells import declared_words, is_missing
 
 #: A sparse block up to this width is treated exactly like its dense form.
 MAX_DENSE_COLUMNS = 500
@@ -165,27 +165,40 @@ def column_values(table: Table, position: int) -> tuple[np.ndarray, bool]:
 def plain_numbers(table: Table) -> Bools:
     """Tell which columns of a frame have a type that ``to_numpy`` reads as numbers."""
     if is_pandas(table):
-        return np.array([isinstance(t, np.dtype) and t.kind in "iuf" for t in table.dtypes])
+        return np.array([isinstance(t, np.dtype) and t.kind in "iuf" for t in table.dtypes], bool)
     types = map(str, table.dtypes) if is_frame(table) else [""] * table.shape[1]
-    return np.array([name in ("Float64", "Float32", "Int64", "Int32") for name in types])
+    return np.array([name in ("Float64", "Float32", "Int64", "Int32") for name in types], bool)
 
 
-def has_any_value(table: Table) -> Bools:
-    """Tell for each row whether any cell is present. Zeros of a sparse matrix are."""
-    n_rows, width = table.shape
+def missing_cells(table: Table, words: Mapping[int, Container[str]] | None = None) -> Matrix:
+    """Tell for each cell whether it is missing, in a sparse matrix if the table is one.
+
+    ``words`` holds by column the texts that are values though they spell a gap. By default, those
+    that a categorical type declares.
+    """
     if sparse.issparse(table):
-        gaps = np.r_[0, np.cumsum(np.isnan(table.data))]
-        return np.diff(gaps[table.indptr]) < width
-    found = np.zeros(n_rows, dtype=bool)
-    for position in range(width):
-        values, _ = column_values(table, position)
-        if values.dtype.kind in "biufmM":
-            found |= ~np.isnan(values)
-        else:
-            found[~found] = [not is_missing(cell) for cell in values[~found]]
-        if found.all():
-            break
-    return found
+        return sparse.csr_matrix((np.isnan(table.data), table.indices, table.indptr), table.shape)
+    if not is_frame(table) and table.dtype.kind in "biuf":
+        return np.isnan(table)
+    missing, plain = np.empty(table.shape, dtype=bool), plain_numbers(table)
+    if plain.any():
+        numbers = table if plain.all() else take_columns(table, np.flatnonzero(plain))
+        missing[:, plain] = np.isnan(numbers.to_numpy())
+    for j in np.flatnonzero(~plain).tolist():
+        values, declared = column_values(table, j)
+        own = declared_words(values, declared) if words is None else words.get(j, ())
+        typed = values.dtype.kind in "biufmM"
+        missing[:, j] = np.isnan(values) if typed else [is_missing(cell, own) for cell in values]
+    return missing
+
+
+def rows_with_a_value(missing: Matrix) -> Bools:
+    return np.asarray(missing.sum(axis=1)).ravel() < missing.shape[1]
+
+
+def has_any_value(table: Table, words: Mapping[int, Container[str]] | None = None) -> Bools:
+    """Tell for each row whether any cell is present. Zeros of a sparse matrix are."""
+    return rows_with_a_value(missing_cells(table, words))
 
 
 def join(X: Table, Z: Table) -> Table:

@@ -14,6 +14,7 @@ from .checks import check_aligned, check_choice, check_indexes, read_weights
 from .costs import read_costs, warn_if_never_pays
 from .draws import as_evidence, find_draws
 from .layout import Layout, split_columns
+from .suspects import warn_if_row_numbers
 from .tables import StageInputs, as_array, take_rows
 from .warn import model_selection_calls, warn_caller
 
@@ -128,9 +129,12 @@ def read_training_data(
     bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(layout.has_result, costly)])
     if codes.ndim == 2:  # a loss for each group, which a row that lacks it can't teach
         bought[:, 1:] &= ~np.isnan(codes)
+    inputs = layout.training_inputs(cheap, costly)
+    for origin in ((stage.origins or [])[-1] for stage in inputs):
+        warn_if_row_numbers(origin, codes, np.unique(draws))
     data = TrainingData(
-        layout=layout,
-        inputs=layout.training_inputs(cheap, costly),
+        layout=layout.with_gaps(inputs, bought),
+        inputs=inputs,
         bought=bought,
         task=task,
         y=codes,

@@ -7,7 +7,9 @@ import numpy as np
 from .._typing import Bools
 from .checks import check_indexes
 from .header import listing
+from .suspects import by_spelling, respelled
 from .tables import as_array
+from .warn import warn_caller
 
 
 def common_length(vectors: dict[str, Any], optional: dict[str, Any]) -> int:
@@ -34,4 +36,11 @@ def same_labels(truth: np.ndarray, predicted: np.ndarray, name: str) -> Bools:
             f"y_true holds {listing(np.unique(truth))}, but {name} holds "
             f"{listing(np.unique(predicted))}. Pass labels of the same type."
         )
+    if isinstance(truth[0], str):
+        given, answers = set(truth.tolist()), set(predicted.tolist())
+        words = [label for label in sorted(given - answers) if len(label) > 1]
+        if alike := respelled(words, by_spelling(answers)):
+            warn_caller(
+                f"y_true and {name} spell a label differently, which counts as an error: {alike}"
+            )
     return truth == predicted

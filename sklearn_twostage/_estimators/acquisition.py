@@ -211,7 +211,8 @@ class Errand:
         if (held := self.held[name]) is None and have.any():
             held = take_columns(completed(self.layout, self.given), self.layout.columns(name))
         if held is not None:
-            have = have | has_any_value(take_rows(held, rows))
+            gaps = self.layout.costly[name].gaps
+            have = have | has_any_value(take_rows(held, rows), gaps.words if gaps else None)
             self.bought[rows[have], group] = True
             if have.any():
                 came[have] = self._shelve(group, rows[have], take_rows(held, rows[have]))
@@ -233,13 +234,15 @@ class Errand:
         return self.deliveries[-1][2]
 
     def _shelve(self, group: int, rows: Ints, cells: Table) -> Bools:
-        came, name = self.layout.has_result(cells), self.layout.options[group]
+        name = self.layout.options[group]
+        came = self.layout.has_result(cells, name)
         if self.transforms_costly:
             raw = fill(
                 take_rows(self.given, rows), np.arange(len(rows)), self.layout.columns(name), cells
             )
             seen = as_table(self.unwrapped.transform(raw), "X")
             cells = take_columns(seen, self.shelf.layout.columns(name))
+            came &= self.shelf.layout.has_result(cells, name)
         self.shelf.put(group, rows, cells)
         return came
 

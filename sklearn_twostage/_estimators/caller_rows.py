@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, check_cv
 from sklearn.pipeline import Pipeline
 
+from .._data.alignment import rows_of_fold
 from .._data.checks import check_aligned, check_number, read_labels, read_weights
 from .._data.draws import find_draws, keep_together
 from .._data.tables import as_array, as_table, is_frame, take_rows
@@ -91,7 +92,7 @@ def _indexable(data: Any, name: str) -> Table:
 
 def _aligned(data: Any, X: Table, name: str) -> Any:
     if isinstance(data, Mapping):
-        return {key: _aligned(value, X, name) for key, value in data.items()}
+        return {key: _aligned(rows_of_fold(data[key], X, name), X, name) for key in data}
     rows = _indexable(data, name)
     check_aligned(X, rows, rows.shape[0], name)
     return rows

@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 from .._data.checks import encode_labels, label_codes, read_labels
 from .._data.costs import CostsByRow, read_error_costs
 from .._data.header import listing
+from .._data.suspects import warn_if_labels_are_unknown
 from .._tasks.classes import Classes, softmax
 from .._typing import Floats, Ints, Table
 from .buyer import Buyer
@@ -55,6 +56,8 @@ class Classifying(Buyer, ClassifierMixin):
                 f"y holds the classes {listing(np.unique(labels[codes < 0]))}, which were not "
                 "seen in fit, so cost_matrix has no row for them."
             )
+        if (codes < 0).any():
+            warn_if_labels_are_unknown(labels, self.classes_)
         return codes
 
     def _answers(self, decision: Ints) -> np.ndarray:

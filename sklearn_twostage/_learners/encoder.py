@@ -1,13 +1,13 @@
 """The default features of a stage: impute, scale and one-hot encode its raw columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
 
 from .._data.columns import ColumnReader
 from .._data.tables import MAX_DENSE_COLUMNS, Origin, StageInputs, dense
-from .._typing import Floats, Matrix, Table
+from .._typing import Bools, Floats, Matrix, Table
 
 #: One-hot columns for each categorical column. Rarer categories share the all-zero code.
 MAX_CATEGORIES = 100
@@ -20,6 +20,11 @@ _MAX_SCORE = 1e6
 _SNAP = 2.0**16
 #: A column that varies by no more than this, relative to its size, holds only rounding error.
 _ROUNDING = 8 * np.finfo(np.float64).eps
+#: A value is wild if it lies this many spans beyond the core of its column, which leaves out the
+#: outermost distinct values. Over the share given, such values are a mode of their own.
+_WILD_SPANS, _WILD_SHARE = 3, 0.1
+#: The core of a longer column is found on a sample.
+_SAMPLED_ROWS = 10_000
 #: Temporaries of 8 MB, but enough rows that Python's overhead stays small on a wide table.
 _BLOCK_CELLS, _MIN_BLOCK_ROWS = 2**20, 64
 
@@ -30,12 +35,45 @@ def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
+def _find_wild(
+    cells: Floats, weight: Floats, numeric: Bools
+) -> list[tuple[int, int, float, float]]:
+    """Return the column, sign, fence and stand-in of each side of a column that has wild values.
+
+    One 999 among ages would take over the column's variance, and a penalised model would no
+    longer see the rest. So values beyond the fence read as the outermost other one, with a flag.
+    """
+    found = []
+    sample, extremes = (
+        cells[:: 1 + len(cells) // _SAMPLED_ROWS],
+        (np.fmin.reduce(cells), np.fmax.reduce(cells)),
+    )
+    for j in np.flatnonzero(numeric):
+        distinct = np.unique(sample[:, j])
+        distinct = distinct[~np.isnan(distinct)] / 2  # halves, whose differences cannot overflow
+        n_outer = max(min(len(distinct) // 4, max(2, len(distinct) // 100)), 1)
+        for side, sign in enumerate((-1, 1) if len(distinct) > 2 else ()):
+            levels = sign * distinct[::sign]
+            top = float(levels[-1 - n_outer])
+            span = top - float(levels[n_outer if len(levels) > 3 else 0])
+            if sign * extremes[side][j] / 2 > (fence := top + _WILD_SPANS * span):
+                values = sign * cells[:, j] / 2
+                if weight[values > fence].sum() <= _WILD_SHARE * weight.sum():
+                    tame = float(values[values <= fence].max())
+                    found.append((j, sign, sign * 2 * fence, sign * 2 * tame))
+    return found
+
+
 class _DenseBlock:
-    """Standard scores, then a flag for each column that had gaps, then one-hot codes."""
+    """Standard scores, then flags for gaps, one-hot codes, and flags for wild values."""
+
+    wild: Sequence[tuple[int, int, float, float]] = ()
 
     def __init__(self, reader: ColumnReader, cells: Matrix, weight: Floats, centre: bool) -> None:
         self.reader = reader
         cells = dense(cells)
+        self.wild = _find_wild(cells, weight, ~reader.categorical)
+        cells, _ = self._tame(cells)
         lowest, highest = np.fmin.reduce(cells), np.fmax.reduce(cells)
         # Working in units of a power of two near each column's magnitude is exact, and keeps
         # sums of squares from overflowing or vanishing.
@@ -69,8 +107,15 @@ class _DenseBlock:
         self.hot_column = np.repeat(np.arange(len(sizes)), sizes)
         self.hot_code = np.concatenate([np.arange(size) for size in sizes])
 
+    def _tame(self, cells: Floats) -> tuple[Floats, list[Bools]]:
+        cells, flags = cells.copy() if self.wild else cells, []
+        for j, sign, fence, stand_in in self.wild:
+            flags.append(sign * cells[:, j] > sign * fence)
+            cells[flags[-1], j] = stand_in
+        return cells, flags
+
     def transform(self, table: Table) -> Floats:
-        cells = dense(self.reader.transform(table))
+        cells, wild = self._tame(dense(self.reader.transform(table)))
         scores = cells[:, self.numeric]
         with np.errstate(over="ignore"):
             scores -= self.lowest
@@ -79,10 +124,10 @@ class _DenseBlock:
         np.copyto(scores, self.fill, where=np.isnan(scores))
         scores -= self.origin
         np.maximum(np.minimum(scores, _MAX_SCORE, out=scores), self.floor, out=scores)
-        if not len(self.flagged) and not len(self.hot_code):
+        if not len(self.flagged) and not len(self.hot_code) and not wild:
             return scores
         one_hot = cells[:, self.hot_column] == self.hot_code
-        return np.hstack([scores, np.isnan(cells[:, self.flagged]), one_hot])
+        return np.column_stack([scores, np.isnan(cells[:, self.flagged]), one_hot, *wild])
 
 
 class _SparseBlock:
@@ -127,6 +172,8 @@ class Encoder:
         origins = inputs.origins or list(map(Origin, "XZ", inputs.blocks))
         for origin, table in zip(origins, inputs.blocks, strict=True):
             reader = ColumnReader(max_categories=MAX_CATEGORIES, lenient=self.lenient)
+            # A later stage sees only the deferred rows of X. The first has watched them all.
+            reader.watch = origin is origins[-1]
             cells = reader.fit(table, weight, origin).transform(table)
             if stays_sparse(table, self.keep_sparse):
                 self.blocks.append(_SparseBlock(reader, cells))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._data.alignment import in_asked_order
 from .._data.cells import as_category, is_missing
 from .._data.checks import check_choice
 from .._data.filling import blank, fill
@@ -17,6 +18,7 @@ from .._data.tables import (
     column_values,
     has_any_value,
     is_frame,
+    is_pandas,
     take_columns,
     take_rows,
 )
@@ -88,14 +90,17 @@ def predict_on_demand(
     model = unwrapped.model
     sellers = _by_option(buy, model.options_)
     if not _reads_one_table(model, costly_features):
-        return getattr(model, method)(unwrapped.transform(X), Z=sellers or None)
+        cheap = unwrapped.transform(X)
+        if is_pandas(X) and not is_pandas(cheap):
+            sellers = {option: _by_index(seller, X) for option, seller in sellers.items()}
+        return getattr(model, method)(cheap, Z=sellers or None)
 
     table, positions = locate_costly(unwrapped, X, costly_features)
     routes = model.route(unwrapped.transform(table))
     for route, (option, columns) in enumerate(positions.items(), start=1):
         rows = np.flatnonzero(routes == route)
         if len(rows):
-            bought = _read_purchase(sellers[option](rows.copy()), table, rows, columns)
+            bought = _read_purchase(_by_index(sellers[option], table)(rows), table, rows, columns)
             table = fill(table, rows, columns, bought)
             failed = rows[~has_any_value(bought)]
             if len(failed):  # the model must get to see that these never came
@@ -119,6 +124,16 @@ def _by_option(buy: Any, options: list[str]) -> dict[str, Any]:
             "have the values, put them in X and call predict."
         )
     return sellers
+
+
+def _by_index(seller: Callable[[Ints], Table], X: Table) -> Callable[[Ints], Table]:
+    """Match a function's result with the raw table, whose index a pipeline's steps may drop."""
+
+    def buy(rows: Ints) -> Table:
+        result = in_asked_order(seller(rows.copy()), X, rows, "The result of buy")
+        return result.reset_index(drop=True) if is_pandas(result) else result
+
+    return buy
 
 
 def _reads_one_table(model: Any, costly_features: Any) -> bool:

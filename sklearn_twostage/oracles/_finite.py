@@ -51,7 +51,9 @@ class FiniteTask(Task):
     def support(self) -> tuple[Floats, Any, Ints, Floats]:
         """Return one row for each cell of positive probability.
 
-        A fit on these rows with these weights sees the population itself.
+        A fit on these rows with these weights sees the population itself, provided that it holds
+        no row out: use ``router="surrogate"`` with a fixed kernel and a number for ``alpha``. The
+        gain router cross-fits, so it takes the cells for a sample of that many rows.
 
         Returns
         -------

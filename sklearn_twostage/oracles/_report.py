@@ -28,7 +28,8 @@ class RiskReport:
         Probability of deferring.
     hinge_risk, hinge_excess : float or None
         The hinge_c risk, and its distance from the least such risk. ``None`` unless the
-        model has ``hinge_scores``.
+        model has ``hinge_scores``. The excess bounds nothing if the model answers otherwise
+        than by the largest score, as under the gain router.
     error : dict of str to float
         The estimated numerical error of each figure above, by name: one standard error for
         quasi-Monte Carlo, the change under refinement for quadrature, and 0 for a sum.

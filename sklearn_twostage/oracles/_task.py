@@ -12,9 +12,13 @@ from .._data.checks import check_number
 from .._data.costs import read_cost_matrix, read_costs
 from .._data.selection import DEFAULT_OPTION
 from .._typing import Bools, Cost, Floats, Ints, Seed, Table
+from ._bound import UnusedExcess
 from ._integration import N_POINTS, Points
 from ._judged import JudgedModel
 from ._report import RiskReport
+
+#: Scores this close are tied, as they may be in single precision.
+_ROUNDING = 1e-6
 
 
 class Task(ABC):
@@ -311,7 +315,8 @@ class Task(ABC):
 
         judged = JudgedModel(model, X, points.Z, self.options)
         rows, route = np.arange(len(X)), judged.route()
-        stage_regret = class_costs[rows, route, judged.predict(K)] - least_costs[rows, route]
+        predicted = judged.predict(K)
+        stage_regret = class_costs[rows, route, predicted] - least_costs[rows, route]
         figures = {
             "bayes_risk": self._bayes_risk(c, costs),
             "excess": points.mean(stage_regret + option_regret[rows, route]),
@@ -329,6 +334,13 @@ class Task(ABC):
             figures["hinge_excess"] = points.mean((weights * hinge_regret).sum(axis=1))
             least, error = self._bayes_risk(c, regrets)
             figures["hinge_risk"] = _add((scale * least, scale * error), figures["hinge_excess"])
+            # The excess bounds the decisions of the largest score and weight, and no others.
+            used, slack = scores[rows, route], _ROUNDING * max(1, np.abs(scores).max())
+            other_class = used[rows, predicted] < used.max(axis=1) - slack
+            other_route = weights[rows, route] < weights.max(axis=1) - _ROUNDING
+            if (other_class | other_route).any():
+                excess, error = figures["hinge_excess"]
+                figures["hinge_excess"] = UnusedExcess(excess), error
         return RiskReport(
             **{name: value for name, (value, _) in figures.items()},
             error={name: error for name, (_, error) in figures.items()},

@@ -235,7 +235,7 @@ def test_z_for_all_rows_for_the_deferred_ones_or_on_demand():
 
     def order(rows):
         calls.append(rows.copy())
-        result = Z.iloc[rows].set_axis(rows[::-1])  # read by position, whatever its index
+        result = Z.iloc[rows][::-1]  # its index puts it right
         rows[:] = 0
         return result
 
@@ -316,7 +316,8 @@ def test_zeros_in_a_sparse_z_count_as_bought():
     assert_same(model.predict_proba(X, sparse.csr_matrix(costly)), model.predict_proba(X, costly))
     first, second = np.flatnonzero(model.defer(X))[:2]
     costly[first], costly[second, 0] = np.nan, np.nan
-    with pytest.raises(MissingCostlyFeaturesError) as error:
+    lost = pytest.warns(UserWarning, match="Column 0 of Z is missing in 1 of")
+    with lost, pytest.raises(MissingCostlyFeaturesError) as error:
         model.predict(X, sparse.csr_matrix(costly))
     assert error.value.rows.tolist() == [first]
 

@@ -184,6 +184,7 @@ def test_identifiers_do_not_explode_memory(name):
 
 
 @everyone
+@pytest.mark.filterwarnings("ignore:Column 'town' of X holds categories")
 def test_categories_first_seen_at_prediction(name):
     subject, expected = clean(name)
     new = np.arange(N) % 2 == 1

@@ -41,7 +41,8 @@ def test_deferred_row_is_charged_even_if_its_z_never_came():
 
 def test_class_not_seen_in_fit_is_an_error():
     model = fitted_linear()
-    assert model.score(X, Z, Y + 2) == pytest.approx(-0.1 * model.defer(X).mean())
+    with pytest.warns(UserWarning, match="match none of the classes"):
+        assert model.score(X, Z, Y + 2) == pytest.approx(-0.1 * model.defer(X).mean())
 
 
 def test_plain_score_is_quiet_after_c_is_set():

@@ -42,6 +42,7 @@ def test_any_labels(model, classes):
     assert model.classes_.dtype == np.array(classes).dtype
 
 
+@pytest.mark.filterwarnings("ignore:Column 'town' of X holds categories")
 def test_new_category_counts_as_missing(model):
     model.fit(FRAME, Y)
     assert_array_equal(*(model.transform(FRAME.assign(town=town)) for town in ("new", None)))
