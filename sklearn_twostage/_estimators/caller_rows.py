@@ -15,7 +15,8 @@ from .._data.alignment import rows_of_fold
 from .._data.checks import check_aligned, check_number, read_labels, read_weights
 from .._data.draws import find_draws, keep_together
 from .._data.tables import as_array, as_table, is_frame, take_rows
-from .._typing import Ints, Table
+from .._typing import Floats, Ints, Table
+from .unwrap import is_search
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ class CallerRows:
     """The arguments of ``fit``. ``metadata`` holds the keywords that were given."""
 
     X: Table
-    y: np.ndarray
+    y: Any
     metadata: dict[str, Any]
+    has_classes: bool
 
     @classmethod
-    def read(cls, X: Any, y: Any, **metadata: Any) -> "CallerRows":
+    def read(cls, X: Any, y: Any, *, has_classes: bool, **metadata: Any) -> "CallerRows":
         table = _indexable(X, "X")
         if len(table.shape) != 1:  # a pipeline may start from a vector of texts
             table = as_table(table, "X")
@@ -35,25 +37,44 @@ class CallerRows:
         if "sample_weight" in given:
             given["sample_weight"] = read_weights(given["sample_weight"], table)
         aligned = {name: _aligned(value, table, name) for name, value in given.items()}
-        return cls(table, read_labels(y, table), aligned)
+        y = read_labels(y, table) if has_classes or y is None else _aligned(y, table, "y")
+        return cls(table, y, aligned, has_classes)
+
+    @property
+    def weight(self) -> Floats:
+        return self.metadata.get("sample_weight", np.ones(self.X.shape[0]))
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The classes, or the same label for all rows if y holds none."""
+        return self.y if self.has_classes else np.zeros(self.X.shape[0], dtype=np.intp)
 
     def take(self, rows: Ints) -> "CallerRows":
-        return CallerRows(take_rows(self.X, rows), self.y[rows], _take(self.metadata, rows))
+        return CallerRows(
+            *(_take(part, rows) for part in (self.X, self.y, self.metadata)), self.has_classes
+        )
 
     def draws(self) -> Ints:
         """Return a number for each row that it shares with its copies."""
         Z, groups = self.metadata.get("Z", {}), self.metadata.get("groups")
         parts = [self.X, *(Z.values() if isinstance(Z, Mapping) else [Z])]
         tables = [as_table(part, "X", allow_1d=True) for part in parts]
-        return find_draws(tables, self.y, None if groups is None else np.asarray(groups))
+        return find_draws(tables, self.labels, None if groups is None else np.asarray(groups))
 
     def fit(self, estimator: Any) -> Any:
-        """Fit a clone of the estimator. A pipeline's last step gets the metadata."""
-        prefix, step = "", estimator
-        while isinstance(step, Pipeline) and not get_config()["enable_metadata_routing"]:
-            name, step = step.steps[-1]
-            prefix += f"{name}__"
-        metadata = {prefix + name: value for name, value in self.metadata.items()}
+        """Fit a clone of the estimator. The model that it ends in gets the metadata."""
+        prefix, step, metadata = "", estimator, {}
+        while not get_config()["enable_metadata_routing"]:
+            if isinstance(step, Pipeline):
+                name, step = step.steps[-1]
+                prefix += f"{name}__"
+            elif is_search(step):  # it keeps groups for its splitter, and hands on all else
+                if "groups" in self.metadata:
+                    metadata[f"{prefix}groups"] = self.metadata["groups"]
+                step = step.estimator
+            else:
+                break
+        metadata |= {prefix + name: value for name, value in self.metadata.items()}
         return clone(estimator).fit(self.X, self.y, **metadata)
 
     def split(self, cv: Any, rng: np.random.RandomState) -> list[tuple[Ints, Ints]]:
@@ -63,8 +84,8 @@ class CallerRows:
             check_number(cv, "cv", integer=True, at_least=2)
             # Stratifying would make the calibration rows depend on one another.
             cv = (GroupKFold if groups else KFold)(cv, shuffle=True, random_state=rng)
-        counted = self.metadata.get("sample_weight", np.ones(len(self.y))) > 0
-        positions, splits = np.arange(len(self.y)), []
+        counted, labels = self.weight > 0, self.labels
+        positions, splits = np.arange(len(labels)), []
         pairs = check_cv(cv).split(self.X, self.y, **groups)
         pairs = [(positions[train], positions[test]) for train, test in pairs]
         if hasattr(cv, "split") and not isinstance(cv, PredefinedSplit):
@@ -73,7 +94,7 @@ class CallerRows:
             train, test = (rows[counted[rows]] for rows in pair)
             if np.isin(test, train).any():
                 raise ValueError("cv has test rows that are also training rows. Keep them apart.")
-            needed = ~np.isin(self.y[test], self.y[train])
+            needed = ~np.isin(labels[test], labels[train])
             if not needed.all():
                 splits.append((np.r_[train, test[needed]], test[~needed]))
         return splits

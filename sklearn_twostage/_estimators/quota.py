@@ -1,22 +1,28 @@
-"""Rank rows for a budget, and find the cut-off: an order statistic with a lottery for ties."""
+"""Rank claims on an allowance, and find the cut-off: an order statistic with a lottery for ties."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
+from scipy.special import rel_entr
 
+from .._data.draws import find_draws
 from .._data.row_hash import row_uniforms
 from .._data.tables import take_rows
-from .._typing import Bools, Floats, Table
+from .._typing import Bools, Floats, Ints, Table
 
 #: Advantages closer than this tie, so rounding in a batch's matrix products decides nothing.
-_DECIMALS = 9
-_LARGEST = 1e6
+DECIMALS = 9
+LARGEST = 1e6
+
+
+def as_priority(values: Floats) -> Floats:
+    return np.clip(values, -LARGEST, LARGEST).round(DECIMALS)
 
 
 def priorities(advantage: Floats) -> Floats:
-    """Return each row's claim on the budget: the advantage of its best option."""
-    return np.clip(advantage.max(axis=1, initial=-np.inf), -_LARGEST, _LARGEST).round(_DECIMALS)
+    """Return each row's claim on a share of rows: the advantage of its best option."""
+    return as_priority(advantage.max(axis=1, initial=-np.inf))
 
 
 @dataclass(frozen=True)
@@ -39,81 +45,128 @@ class Cutoff:
             return advantage
         priority = priorities(advantage)
         margin = priority - self.priority
-        margin[(margin == 0) & ~self.passes(priority, cheap)] = -(10.0**-_DECIMALS)
-        finite = np.clip(advantage, -_LARGEST, _LARGEST)
-        behind_best = finite - finite.max(axis=1, keepdims=True, initial=-_LARGEST)
+        margin[(margin == 0) & ~self.passes(priority, cheap)] = -(10.0**-DECIMALS)
+        finite = np.clip(advantage, -LARGEST, LARGEST)
+        behind_best = finite - finite.max(axis=1, keepdims=True, initial=-LARGEST)
         return np.minimum(advantage, behind_best + margin[:, None])
 
 
 @dataclass(frozen=True)
 class Claims:
-    """Calibration rows: their priorities, cheap columns and positive weights."""
+    """What calibration rows would use of an allowance, as the cut-off falls.
 
+    A claim adds its ``amount`` to its ``row``'s use once the cut-off is below its ``priority``. A
+    row may have several, and one that changes to a cheaper purchase has a negative one.
+    """
+
+    cheap: Table  # of each row
+    weight: Floats  # of each row
+    row: Ints
     priority: Floats
-    cheap: Table
-    weight: Floats
+    amount: Floats
+    most: float = 1.0  # no row can use more
+    all_or_nothing: bool = True  # a row uses 0 or ``most``
+    most_is_estimated: bool = False
 
-    def where(self, mask: Bools) -> "Claims":
-        rows = np.flatnonzero(mask)
-        return Claims(self.priority[rows], take_rows(self.cheap, rows), self.weight[rows])
+    @classmethod
+    def one_each(cls, priority: Floats, cheap: Table, weight: Floats) -> "Claims":
+        """Return the claims on a share of the rows."""
+        return cls(cheap, weight, np.arange(len(weight)), priority, np.ones(len(weight)))
 
-    def thinned(self, rng: np.random.RandomState) -> "Claims":
-        """Return an unweighted sample of the weighted population, by rejection sampling."""
-        kept = self.where(rng.random_sample(len(self.weight)) * self.weight.max() < self.weight)
-        return replace(kept, weight=np.ones(len(kept.weight)))
+    @property
+    def load(self) -> Floats:
+        return self.amount * self.weight[self.row]
 
-    def passing(self, cutoff: Cutoff) -> float:
-        """Return the weight of the rows that pass."""
-        return float(self.weight @ cutoff.passes(self.priority, self.cheap))
+    @property
+    def one_draw(self) -> float:
+        """The weight of the row, with its copies, that a random unit of weight belongs to."""
+        draws = find_draws([self.cheap], np.zeros(len(self.weight), dtype=np.intp))
+        totals = np.bincount(draws, self.weight)
+        return float(totals @ totals / totals.sum())
+
+    def thinned(self, heaviest: float, rng: np.random.RandomState) -> "Claims":
+        """Keep an unweighted sample of the weighted population, by rejection sampling."""
+        counted = np.flatnonzero(self.weight)
+        kept = np.zeros(len(self.weight))
+        kept[counted] = rng.random_sample(len(counted)) * heaviest < self.weight[counted]
+        return replace(self, weight=kept)
+
+    def passes(self, cutoff: Cutoff) -> Bools:
+        return cutoff.passes(self.priority, take_rows(self.cheap, self.row))
+
+    def used(self, cutoff: Cutoff) -> float:
+        """Return the weighted sum of the claims that pass."""
+        return float(self.load @ self.passes(cutoff))
 
     def cutoff(self, allowance: float) -> Cutoff:
-        """Return the lowest cut-off that lets through at most ``allowance`` of the weight."""
+        """Lower the cut-off until the next claim would exceed the allowance."""
         if allowance < 0:
             return Cutoff(np.inf)
-        allowance += 1e-12 * self.weight.sum()
-        order = np.argsort(-self.priority)
-        over = np.cumsum(self.weight[order]) > allowance
+        allowance += 1e-12 * self.most * self.weight.sum()
+        load, order = self.load, np.lexsort((self.amount, -self.priority))
+        over = np.cumsum(load[order]) > allowance
         if not over.any():
             return Cutoff(-np.inf)
         level = self.priority[order[over.argmax()]]
-        tied = self.where(self.priority == level)
-        ticket = row_uniforms(tied.cheap)
-        order = np.argsort(-ticket)
-        over = self.weight[self.priority > level].sum() + np.cumsum(tied.weight[order]) > allowance
+        tied = np.flatnonzero(self.priority == level)
+        ticket = row_uniforms(take_rows(self.cheap, self.row[tied]))
+        order = np.lexsort((self.amount[tied], -ticket))
+        over = load[self.priority > level].sum() + np.cumsum(load[tied[order]]) > allowance
         return Cutoff(float(level), float(ticket[order[over.argmax()]]))
+
+    def on_average(self, budget: float, one_row: float | None = None) -> float:
+        """Return the allowance with which new rows use the budget on average; negative if none.
+
+        A new row could have been any of the n + 1, so room is left for one more that uses the most.
+        If ``one_row`` bounds all weights, the budget is kept (Angelopoulos et al., 2022, "Conformal
+        risk control"). The default is exact for equal weights, and close for others.
+        """
+        if budget >= self.most:
+            return np.inf
+        one_row = one_row or self.one_draw
+        in_rows = budget / self.most * (self.weight.sum() / one_row + 1) - 1
+        return round(in_rows, 9) * one_row * self.most
+
+    def with_confidence(self, budget: float, confidence: float) -> float:
+        """Return the allowance that keeps the budget with that probability, for thinned claims.
+
+        The cut-off stops at the first claim that is too much. So if it breaks the budget, the
+        sample was within the allowance at the highest cut-off that breaks it, which is one event.
+        """
+        if budget >= self.most:
+            return np.inf
+        n_rows = max(int(self.weight.sum()) - self.most_is_estimated, 0)
+        chance = lower_tail(np.arange(n_rows), n_rows, budget / self.most, self.all_or_nothing)
+        return self.most * (np.sum(1 - chance >= confidence) - 1.0)
+
+
+def lower_tail(total: Ints, n_rows: int, mean: float, all_or_nothing: bool) -> Floats:
+    """Bound the chance that so many independent numbers in [0, 1] sum to at most ``total``.
+
+    For zeros and ones it is binomial. Otherwise it is the lesser of Hoeffding's bound and e times
+    the binomial one, which is Bentkus's (Bates et al., 2021, "Risk-controlling prediction sets").
+    """
+    binomial = stats.binom.cdf(total, n_rows, mean)
+    if all_or_nothing:
+        return binomial
+    seen = np.minimum(total / max(n_rows, 1), mean)
+    hoeffding = np.exp(-n_rows * (rel_entr(seen, mean) + rel_entr(1 - seen, 1 - mean)))
+    return np.minimum(hoeffding, np.e * binomial)
 
 
 def training_shift(seen: Claims, unseen: Claims, budget: float) -> float:
-    """Return the share of a model's training rows that pass, minus that of new rows.
+    """Return the mean use by a model's training rows, minus that by new rows.
 
     Both are taken at the cut-off at which the new rows use the budget.
     """
     cutoff = unseen.cutoff(budget * unseen.weight.sum())
-    # The row at the cut-off counts as passing: see allowed_weight.
-    one_row = min(1.0, unseen.weight.min())
-    new = (unseen.passing(cutoff) + one_row) / (unseen.weight.sum() + one_row)
-    return seen.passing(cutoff) / seen.weight.sum() - new
+    one_row = unseen.one_draw  # the row at the cut-off counts as passing: see on_average
+    new = (unseen.used(cutoff) + one_row * unseen.most) / (unseen.weight.sum() + one_row)
+    return seen.used(cutoff) / seen.weight.sum() - new
 
 
-def allowed_weight(weight: Floats, budget: float, confidence: float | None) -> float:
-    """Return how much of the calibration rows' weight may pass; negative if they are too few.
-
-    If the cut-off is the k-th highest of n exchangeable rows, so that k - 1 of them pass, the
-    share of new rows that pass is Beta(k, n + 1 - k), or less where identical rows tie. Its
-    mean is k / (n + 1), and it is within the budget with probability P(Bin(n, budget) >= k).
-    """
-    if budget >= 1:
-        return np.inf
-    if confidence is not None:
-        n_rows = len(weight)
-        within = stats.binom.sf(np.arange(n_rows), n_rows, budget) >= confidence
-        return within.sum() - 1.0
-    one_row = min(1.0, weight.min())
-    return round(budget * (weight.sum() / one_row + 1) - 1, 9) * one_row
-
-
-def rows_needed(budget: float, confidence: float | None) -> int:
+def rows_needed(share: float, confidence: float | None) -> int:
     """Return the fewest calibration rows with which any new row can pass."""
     if confidence is None:
-        return int(np.ceil(1 / budget - 1 - 1e-9))
-    return int(np.ceil(np.log1p(-confidence) / np.log1p(-budget)))
+        return int(np.ceil(1 / share - 1 - 1e-9))
+    return int(np.ceil(np.log1p(-confidence) / np.log1p(-share)))

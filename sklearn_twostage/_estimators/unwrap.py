@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.tables import as_table, take_columns
-from .._typing import Cost, Ints, Table
+from .._typing import Ints, Table
 
 
 class Unwrapped(NamedTuple):
@@ -33,7 +33,9 @@ def unwrap(estimator: Any) -> Unwrapped:
         elif isinstance(estimator, Pipeline):
             *upstream, (_, estimator) = estimator.steps
             steps += [(name, step) for name, step in upstream if _acts_on_new_rows(step)]
-        elif hasattr(estimator, "_split_off_steps"):  # a budget, perhaps around a pipeline
+        elif hasattr(
+            estimator, "_split_off_steps"
+        ):  # a budget or a recall, perhaps around a pipeline
             check_is_fitted(estimator)
             upstream, model = estimator._split_off_steps()
             return Unwrapped(steps + upstream, model)
@@ -42,6 +44,19 @@ def unwrap(estimator: Any) -> Unwrapped:
         else:
             _check_two_stage(estimator)
             return Unwrapped(steps, estimator)
+
+
+def is_search(estimator: Any) -> bool:
+    return hasattr(estimator, "refit") and hasattr(estimator, "estimator")
+
+
+def last_step(estimator: Any) -> Any:
+    """Return the model that pipelines, searches and frozen estimators end in, fitted or not."""
+    if isinstance(estimator, Pipeline):
+        return last_step(estimator.steps[-1][1])
+    if isinstance(estimator, FrozenEstimator) or is_search(estimator):
+        return last_step(estimator.estimator)
+    return estimator
 
 
 def _acts_on_new_rows(step: Any) -> bool:
@@ -79,12 +94,3 @@ def cheap_columns(model: Any, X: Table) -> Table:
     """Return what a price function receives, for a table that the model has accepted."""
     table = as_table(X, "X")
     return take_columns(table, cheap_positions(model, table.shape[1]))
-
-
-def own_price(model: Any) -> Cost:
-    """Return what the model's ``score`` charges for a deferral."""
-    if hasattr(model, "_price"):
-        return model._price()
-    while not hasattr(model, "price"):
-        model = unwrap(model.estimator_).model
-    return model.c if model.price is None else model.price

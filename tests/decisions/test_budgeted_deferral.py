@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from sklearn_twostage import BudgetedDeferral, TwoStageClassifier
 from sklearn_twostage._data.row_hash import row_uniforms
-from sklearn_twostage._estimators.quota import allowed_weight, rows_needed
+from sklearn_twostage._estimators.quota import Claims, rows_needed
 from sklearn_twostage.baselines import ConfidenceCascade
 from sklearn_twostage.inspection import compare_policies, defer, predict_on_demand
 
@@ -129,9 +129,10 @@ def test_order_statistic_in_exact_arithmetic(n, budget, confidence):
     p = Fraction(str(budget))
     tail = np.cumsum([comb(n, j) * p**j * (1 - p) ** (n - j) for j in range(n, -1, -1)])[::-1]
     k = max(j for j in range(n + 1) if tail[j] >= Fraction(str(confidence)))
-    assert allowed_weight(np.ones(n), budget, confidence) == k - 1
+    claims = Claims.one_each(np.zeros(n), np.arange(n)[:, None], np.ones(n))
+    assert claims.with_confidence(budget, confidence) == k - 1
     assert (k > 0) == (n >= rows_needed(budget, confidence))
-    assert np.floor(allowed_weight(np.ones(n), budget, None)) == int(p * (n + 1)) - 1
+    assert np.floor(claims.on_average(budget)) == int(p * (n + 1)) - 1
 
 
 def test_the_promise_over_1000_calibrations():
