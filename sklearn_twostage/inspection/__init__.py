@@ -9,6 +9,7 @@ from ._group_values import group_values
 from ._pipelines import check_pipeline, predict_on_demand
 from ._report import PolicyReport
 from ._routing import RoutingDisplay
+from ._spend_curve import SpendCurveDisplay
 from ._unwrap import acquire, defer, next_purchase
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "PolicyReport",
     "PurchaseFlowDisplay",
     "RoutingDisplay",
+    "SpendCurveDisplay",
     "acquire",
     "check_pipeline",
     "compare_policies",

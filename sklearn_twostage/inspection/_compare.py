@@ -1,4 +1,4 @@
-"""Compare a two-stage model with simpler purchasing policies on held-out rows."""
+"""Compare a model with simpler purchasing policies on held-out rows."""
 
 from itertools import compress
 from typing import Any
@@ -14,8 +14,8 @@ from .._engine.prices import Prices
 from .._typing import Cost, Ints, Table
 from ..metrics._trial import Outcome, Trial
 from ._figures import figures
-from ._references import reference_policies
-from ._report import MODEL, NEVER, PolicyReport
+from ._references import cascade, fixed_policies
+from ._report import CASCADE, MODEL, NEVER, PolicyReport
 
 
 def compare_policies(
@@ -31,19 +31,23 @@ def compare_policies(
 ) -> PolicyReport:
     """Compare a model with never buying, always buying and a confidence cascade.
 
-    All policies use the model's own stages and differ only in which rows they buy for. The
+    All policies use the model's own stages and differ only in what they buy for which rows. The
     cascade buys where the first stage is least sure. Its threshold, and its option if there
     are several, is cross-fitted: each fifth of the rows is routed by the threshold that is
     best on the other four.
 
+    If a row may buy several groups, always buying and the cascade follow the model's longest
+    path, within its ``max_spend``, and the cascade has a threshold for each step. A
+    ``ModelRouter`` is compared with each single model, and with such a cascade.
+
     Parameters
     ----------
     estimator : estimator
-        A fitted two-stage model, or a pipeline or fitted search that ends in one.
+        A fitted model that buys, or a pipeline or fitted search that ends in one.
     X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
         Rows that the model has not seen, as ``estimator.predict`` takes them.
-    y : array-like of shape (n_samples,)
-        True classes.
+    y : array-like of shape (n_samples,) or (n_samples, n_models)
+        The true answers, or the losses of the fixed models, as in ``fit``.
     Z : {frame, array-like, sparse matrix}, callable or dict, default=None
         The costly columns of all rows, unless X holds them.
     price : float, callable or dict, default=None
@@ -78,8 +82,11 @@ def compare_policies(
     check_number(confidence, "confidence", above=0, below=1)
     trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
     prices, paths = trial.prices(price), trial.main_paths()
-    policies = reference_policies(trial, paths, prices) | {MODEL: trial.run()}
-    model, never = policies[MODEL], policies[NEVER]
+    policies = fixed_policies(trial, paths)
+    if by_confidence := cascade(trial, paths, prices):
+        policies[CASCADE] = by_confidence
+    policies[MODEL] = trial.run()
+    model, never = policies[MODEL], policies.get(NEVER)
 
     def summarise(rows: Ints) -> dict[str, Bunch]:
         return {
@@ -102,7 +109,7 @@ def compare_policies(
     )
 
 
-def _row_table(trial: Trial, prices: Prices, outcome: Outcome, never: Outcome) -> Bunch:
+def _row_table(trial: Trial, prices: Prices, outcome: Outcome, never: Outcome | None) -> Bunch:
     model, gains = trial.model, {}
     if hasattr(model, "route"):  # otherwise a gain depends on the step
         gain = np.full(prices.own.shape, np.nan)
@@ -110,14 +117,19 @@ def _row_table(trial: Trial, prices: Prices, outcome: Outcome, never: Outcome) -
             gain = model.expected_gain(trial.table).reshape(gain.shape)
         names = [f"expected_gain_{option}" for option in model.options_]
         gains = dict(zip(names if len(names) > 1 else ["expected_gain"], gain.T, strict=True))
+    before = {}
+    if never is not None:
+        before = {
+            "y_true": trial.y.copy(),
+            "first_stage_prediction": model._answers(never.decision),
+        }
     baskets, basket = np.unique(outcome.trace.bought, axis=0, return_inverse=True)
     stages = [" + ".join(map(str, compress(model.options_, b))) or "first stage" for b in baskets]
     return Bunch(
         stage=np.array(stages, dtype=object)[basket.ravel()],
         **gains,
         spend=outcome.spend(prices),
-        y_true=trial.y.copy(),
-        first_stage_prediction=model._answers(never.decision),
+        **before,
         prediction=model._answers(outcome.decision),
         error_cost=outcome.error_cost,
     )

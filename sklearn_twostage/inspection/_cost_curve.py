@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from .._data.arrays import as_finite
 from .._data.checks import check_choice
 from .._typing import Floats, Table
-from ..metrics._trial import Trial
+from ..metrics._trial import Outcome, Trial, innermost, path_trials
 from ._plotting import REFERENCE, get_axes, line_style
-from ._references import pick
+from ._references import by_route, fixed_policies, pick
+from ._report import NEVER
 
 _N_PRICES = 40
 
@@ -30,9 +31,9 @@ class CostCurveDisplay:
     risk : ndarray of shape (n_prices,)
         The model's risk at each price.
     never_buy : float
-        The risk of the first stage alone.
+        The risk of the first stage alone. NaN for a ``ModelRouter``, which has none.
     always_buy : ndarray of shape (n_prices,)
-        The risk of deferring every row.
+        The risk of deferring every row, or of the best single model.
     operating_point : tuple of (float, float), default=None
         The model's own price, and its risk there.
     name : str, default=None
@@ -110,15 +111,16 @@ class CostCurveDisplay:
             dot = {"color": self.line_.get_color(), "markersize": 9, "markeredgecolor": "white"}
             ax.plot(price, risk, "o", label=f"{label} at {price:,g}", **dot)
         if references:
-            never = np.full(len(self.prices), self.never_buy)
-            ax.plot(self.prices, never, "--", label="never buy", **REFERENCE)
+            has_first_stage = not np.isnan(self.never_buy)
+            if has_first_stage:
+                never = np.full(len(self.prices), self.never_buy)
+                ax.plot(self.prices, never, "--", label="never buy", **REFERENCE)
             # Always buying soon costs far more than the rest, and may leave the picture.
             ax.update_datalim([(self.prices[0], self.always_buy[0])])
             ax.autoscale_view()
             limits = ax.dataLim.frozen()
-            ax.plot(
-                self.prices, self.always_buy, ":", label="always buy", scaley=False, **REFERENCE
-            )
+            label = "always buy" if has_first_stage else "best single model"
+            ax.plot(self.prices, self.always_buy, ":", label=label, scaley=False, **REFERENCE)
             ax.dataLim.set(limits)
         ax.set(xlabel="Price of a purchase", ylabel="Risk (error cost plus spend, a row)")
         ax.legend(loc="lower right")
@@ -154,7 +156,7 @@ class CostCurveDisplay:
         X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
             Rows that the model has not seen, as ``estimator.predict`` takes them.
         y : array-like of shape (n_samples,)
-            True classes.
+            The true answers, as in ``fit``.
         Z : {frame, array-like, sparse matrix}, callable or dict, default=None
             The costly columns of all rows, unless X holds them.
         prices : array-like of shape (n_prices,), default=None
@@ -179,23 +181,30 @@ class CostCurveDisplay:
             The drawn display.
         """
         trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
-        model, outcome, unit = trial.model, trial.run(), trial.task.unit
-        option = _varied_option(model, option)
+        model, outcome = trial.model, trial.run()
+        if not hasattr(model, "route"):
+            raise TypeError(
+                f"This {type(model).__name__} buys step by step, and can't be repriced without a "
+                "new fit. Fit a cost_path, and pass it to CostCurveDisplay.from_path."
+            )
+        option, stops = _varied_option(model, option), by_route(trial)
         own = _by_option(model._price(), model)
-        never, always = _trivial_errors(trial, option)
+        never, always = (
+            trial.mean(stops[k].error_cost) for k in (0, 1 + model.options_.index(option))
+        )
+        worst = trial.task.unit * float(np.max(trial.task.ceiling))  # infinite for a regressor
         marked = float(own[option]) if isinstance(own[option], Real) else np.nan
         if prices is None:
-            highest = np.nanmax([3 * (never - always), 2 * marked, unit / 100])
-            prices = np.linspace(0, min(highest, np.fmax(unit, marked)), _N_PRICES)
+            highest = np.nanmax([3 * (never - always), 2 * marked, trial.task.unit / 100])
+            prices = np.linspace(0, min(highest, np.fmax(worst, marked)), _N_PRICES)
         grid = _read_prices(prices)
         chosen = getattr(model, "best_estimator_", model)  # of a TwoStageClassifierCV
-        stops = [trial.along([]), *(trial.along([g]) for g in range(trial.graph.n_groups))]
 
         def risk_at(price: float) -> float:
             cost, repriced = own | {option: price}, outcome
             if hasattr(chosen, "with_cost"):
                 # No purchase pays at the cost of the worst error, where with_cost would warn.
-                capped = cost | {option: min(price, unit * (1 - 1e-9))}
+                capped = cost | {option: min(price, worst * (1 - 1e-9))}
                 repriced = pick(trial, stops, chosen.with_cost(capped).route(trial.table))
             return trial.mean(repriced.loss(trial.prices(cost)))
 
@@ -228,6 +237,8 @@ class CostCurveDisplay:
         """Draw the risk of several models on held-out rows, each at its own ``c``.
 
         The models' stages may differ. Never buying and always buying then use the best ones.
+        For multi-stage models, always buying follows a model's longest path. For routers among
+        fixed models, the best single model takes the place of both lines.
 
         Parameters
         ----------
@@ -236,11 +247,12 @@ class CostCurveDisplay:
         X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
             Rows that the models have not seen, as their ``predict`` takes them.
         y : array-like of shape (n_samples,)
-            True classes.
+            The true answers, as in ``fit``.
         Z : {frame, array-like, sparse matrix} or dict, default=None
             The costly columns of all rows, unless X holds them.
         option : str, default=None
-            With several options, the one whose price varies.
+            With several options, the one whose price varies. A multi-stage model needs none: it
+            is then placed at the mean of its groups' prices.
         sample_weight : array-like of shape (n_samples,), default=None
             Weights of the rows.
         name : str, default=None
@@ -257,26 +269,21 @@ class CostCurveDisplay:
         display : CostCurveDisplay
             The drawn display.
         """
-        if not isinstance(estimators, list | tuple) or not estimators:
-            raise TypeError("estimators must be a list of fitted models, as cost_path returns.")
-        points = []
-        for estimator in estimators:
-            trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
-            option = _varied_option(trial.model, option)
-            cost = _by_option(getattr(trial.model, "c", None), trial.model)
-            if not isinstance(cost[option], Real):
-                raise ValueError(
-                    "Each of the estimators needs a number as its c, to place it on the price "
-                    f"axis, got {cost[option]!r}."
-                )
-            risk = trial.mean(trial.run().loss(trial.prices(cost)))
-            points.append((cost[option], risk, *_trivial_errors(trial, option)))
-        prices, risks, never, always = np.transpose(sorted(points))
+        trials = path_trials(estimators, X, y, Z, sample_weight)
+        if option is not None or hasattr(trials[0].model, "route"):
+            option = _varied_option(trials[0].model, option)
+        trials.sort(key=lambda trial: _place(trial.model, option))
+        bills = [trial.prices(innermost(trial.model).c) for trial in trials]
+        fixed = [_fixed(trial, option) for trial in trials]
+        mean, never = trials[0].mean, [own.pop(NEVER) for own in fixed if NEVER in own]
+        always = [outcome for own in fixed for outcome in own.values()]
         display = cls(
-            prices=prices,
-            risk=risks,
-            never_buy=float(never.min()),
-            always_buy=always.min() + prices,
+            prices=np.array([_place(trial.model, option) for trial in trials]),
+            risk=np.array([mean(t.run().loss(b)) for t, b in zip(trials, bills, strict=True)]),
+            never_buy=min((mean(outcome.error_cost) for outcome in never), default=np.nan),
+            always_buy=np.array(
+                [min((mean(o.loss(b)) for o in always), default=np.nan) for b in bills]
+            ),
             name=name,
         )
         return display.plot(ax, references=references, **({"marker": "."} | kwargs))
@@ -293,11 +300,22 @@ def _by_option(cost: Any, model: Any) -> dict[str, Any]:
     return dict(cost) if isinstance(cost, Mapping) else dict.fromkeys(model.options_, cost)
 
 
-def _trivial_errors(trial: Trial, option: str) -> tuple[float, float]:
-    """Return the mean error cost of the first stage, and of the option's."""
-    paths = [], [trial.model.options_.index(option)]
-    never, always = (trial.mean(trial.along(path).error_cost) for path in paths)
-    return never, always
+def _place(model: Any, option: str | None) -> float:
+    """Return a model's place on the price axis: an option's price, or the mean of all."""
+    cost = _by_option(getattr(innermost(model), "c", None), model)
+    prices = list(cost.values()) if option is None else [cost[option]]
+    if others := [price for price in prices if not isinstance(price, Real)]:
+        raise ValueError(
+            "Each of the estimators needs a number as its c, to place it on the price "
+            f"axis, got {others[0]!r}. SpendCurveDisplay takes any prices."
+        )
+    return float(np.mean(prices))
+
+
+def _fixed(trial: Trial, option: Any) -> dict[str, Outcome]:
+    is_star = hasattr(trial.model, "route")
+    paths = [[trial.model.options_.index(option)]] if is_star else trial.main_paths()
+    return fixed_policies(trial, paths)
 
 
 def _read_prices(prices: Any) -> Floats:

@@ -6,17 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data.arrays import as_finite
-from .._data.checks import read_labels, read_weights
+from .._data.checks import check_choice, read_labels, read_weights
 from .._data.vectors import common_length, same_labels
-from .._typing import Bools, Floats, Table
-from ..metrics._trial import Trial
-from ._plotting import REFERENCE, as_percent, get_axes, line_style
-from ._references import pick
+from .._estimators.unwrap import unwrap
+from .._typing import Floats, Table
+from ..metrics._trial import Outcome, Trial, has_classes
+from ._plotting import REFERENCE, as_percent, check_two_stage, get_axes, line_style
+from ._references import by_route, pick
 from ._statistics import running_totals
 
 
-def _curve(priority: Floats, first: Bools, second: Bools, weight: Floats) -> tuple[Floats, Floats]:
-    """Return share and accuracy as rows move, by priority, from one stage's hits to another's."""
+def _curve(
+    priority: Floats, first: np.ndarray, second: np.ndarray, weight: Floats
+) -> tuple[Floats, Floats]:
+    """Return share and mean as rows move, by priority, from one stage's values to another's."""
     share = weight / weight.sum()
     totals = running_totals(
         priority, share[:, None] * np.c_[np.ones(len(share)), 1.0 * second - first]
@@ -25,7 +28,7 @@ def _curve(priority: Floats, first: Bools, second: Bools, weight: Floats) -> tup
 
 
 class DeferralCurveDisplay:
-    """Accuracy against the share of rows deferred.
+    """Accuracy, or the loss, against the share of rows deferred.
 
     The curve defers rows in the router's order, from none to all. The straight line between
     its ends is what deferring at random gives. Create it with :meth:`from_estimator` or
@@ -35,8 +38,11 @@ class DeferralCurveDisplay:
     ----------
     share_deferred : ndarray of shape (n_points,)
         Rising from 0 to 1.
-    accuracy : ndarray of shape (n_points,)
+    accuracy : ndarray of shape (n_points,), default=None
         The accuracy at each share.
+    loss : ndarray of shape (n_points,), default=None
+        The mean cost of the answers at each share. It is drawn if there is no `accuracy`, and
+        then stands for the accuracy in the next two parameters as well.
     operating_point : tuple of (float, float), default=None
         The share and the accuracy at the model's own threshold.
     confidence_curve : tuple of (ndarray, ndarray), default=None
@@ -70,13 +76,15 @@ class DeferralCurveDisplay:
         self,
         *,
         share_deferred: Floats,
-        accuracy: Floats,
+        accuracy: Floats | None = None,
+        loss: Floats | None = None,
         operating_point: tuple[float, float] | None = None,
         confidence_curve: tuple[Floats, Floats] | None = None,
         name: str | None = None,
     ) -> None:
         self.share_deferred = share_deferred
         self.accuracy = accuracy
+        self.loss = loss
         self.operating_point = operating_point
         self.confidence_curve = confidence_curve
         self.name = name
@@ -102,10 +110,13 @@ class DeferralCurveDisplay:
         display : DeferralCurveDisplay
             This display.
         """
+        heights = self.loss if self.accuracy is None else self.accuracy
+        if heights is None:
+            raise ValueError("There is no curve to draw. Pass accuracy or loss.")
         ax = get_axes(ax, self)
         label = name or self.name or "model"
         style = line_style({"label": label, "linewidth": 2}, kwargs)
-        (self.line_,) = ax.plot(self.share_deferred, self.accuracy, **style)
+        (self.line_,) = ax.plot(self.share_deferred, heights, **style)
         if self.operating_point is not None:
             share, accuracy = self.operating_point
             dot = {"color": self.line_.get_color(), "markersize": 9, "markeredgecolor": "white"}
@@ -113,12 +124,13 @@ class DeferralCurveDisplay:
         if references:
             if self.confidence_curve is not None:
                 ax.plot(*self.confidence_curve, "--", label="least confident first", **REFERENCE)
-            ends = [self.accuracy[0], self.accuracy[-1]]
+            ends = [heights[0], heights[-1]]
             ax.plot([0, 1], ends, ":", label="at random", **REFERENCE)
-        ax.set(xlabel="Share deferred", ylabel="Accuracy")
-        as_percent(ax.xaxis)
-        as_percent(ax.yaxis)
-        ax.legend(loc="lower right")
+        is_loss = self.accuracy is None
+        ax.set(xlabel="Share deferred", ylabel="Mean loss" if is_loss else "Accuracy")
+        for axis in [ax.xaxis] if is_loss else [ax.xaxis, ax.yaxis]:
+            as_percent(axis)
+        ax.legend(loc="upper right" if is_loss else "lower right")
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
@@ -130,6 +142,7 @@ class DeferralCurveDisplay:
         y: Any,
         *,
         Z: Any = None,
+        metric: str = "auto",
         sample_weight: Any = None,
         name: str | None = None,
         references: bool = True,
@@ -147,9 +160,12 @@ class DeferralCurveDisplay:
         X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
             Rows that the model has not seen, as ``estimator.predict`` takes them.
         y : array-like of shape (n_samples,)
-            True classes.
+            The true answers.
         Z : {frame, array-like, sparse matrix}, callable or dict, default=None
             The costly columns of all rows, unless X holds them.
+        metric : {"auto", "accuracy", "loss"}, default="auto"
+            The loss is the mean cost of the answers, without the spend. "auto" draws it for a
+            regressor and for error costs that differ by row, and otherwise the accuracy.
         sample_weight : array-like of shape (n_samples,), default=None
             Weights of the rows.
         name : str, default=None
@@ -166,20 +182,29 @@ class DeferralCurveDisplay:
         display : DeferralCurveDisplay
             The drawn display.
         """
+        check_choice(metric, "metric", ("auto", "accuracy", "loss"))
+        check_two_stage(unwrap(estimator).model, cls)
         trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
-        model, weight, own = trial.model, trial.weight, trial.run()
-        stops = [trial.along([]), *(trial.along([g]) for g in range(trial.graph.n_groups))]
+        model, weight, own, stops = trial.model, trial.weight, trial.run(), by_route(trial)
+        if metric == "accuracy" and not has_classes(trial.task):
+            raise ValueError('A regressor has no accuracy. Use metric="loss".')
+        if metric == "auto":
+            counts_errors = has_classes(trial.task) and not callable(model.cost_matrix_)
+            metric = "accuracy" if counts_errors else "loss"
+
+        def heights(outcome: Outcome) -> np.ndarray:
+            return outcome.error_cost if metric == "loss" else outcome.decision == trial.truth
+
         route = model.route(trial.table)
         preferred = model.route_proba(trial.table)[:, 1:].argmax(axis=1) + 1
-        deferred = pick(trial, stops, np.where(route > 0, route, preferred))
-        hits = stops[0].decision == trial.truth, deferred.decision == trial.truth
-        share, accuracy = _curve(model.defer_proba(trial.table), *hits, weight)
-        point = np.average([own.buys, own.decision == trial.truth], axis=1, weights=weight)
+        ends = heights(stops[0]), heights(pick(trial, stops, np.where(route > 0, route, preferred)))
+        share, curve = _curve(model.defer_proba(trial.table), *ends, weight)
         display = cls(
             share_deferred=share,
-            accuracy=accuracy,
-            operating_point=(float(point[0]), float(point[1])),
-            confidence_curve=_curve(trial.doubt(stops[0]), *hits, weight),
+            accuracy=curve if metric == "accuracy" else None,
+            loss=curve if metric == "loss" else None,
+            operating_point=(trial.mean(own.buys), trial.mean(heights(own))),
+            confidence_curve=_curve(trial.doubt(stops[0]), *ends, weight),
             name=name,
         )
         return display.plot(ax, references=references, **kwargs)

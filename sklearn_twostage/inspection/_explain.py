@@ -1,7 +1,6 @@
 """Why a row buys what it buys."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from .._engine.loop import Trace, walk
 from .._estimators.acquisition import Errand
 from .._estimators.unwrap import unwrap
 from .._tasks.classes import softmax
-from .._typing import Floats, Ints, Table
+from .._typing import Bools, Floats, Ints, Table
 from ..metrics._trial import has_classes, innermost
 from ._text import align, money_format
 
@@ -40,6 +39,8 @@ class Explanation:
             )
             lines += [f"  {line}" for line in _describe(step, money)]
         if self.waiting_for is None:
+            if (choice := self.steps[-1].choice) is not None:
+                lines.append(f"The result of {choice} came back empty.")
             lines.append(f"Answer: {_answer(self.steps[-1])}, for a spend of {self.spend:{money}}.")
         else:
             lines.append(f"The row has no result for {self.waiting_for}, so the steps end here.")
@@ -105,7 +106,8 @@ def explain_purchases(
         - ``seen``: the groups bought so far, in order.
         - ``belief``: a dict from each class to its probability, or None without classes.
         - ``prediction``, ``expected_loss``: the answer if the row stopped here, and what the
-          model expects that to lose against the best answer.
+          model expects that to lose against the best answer. They are None and NaN until a
+          ``ModelRouter`` has called a model; its first savings count from the worst loss.
         - ``saving``, ``price``: dicts by candidate group. The saving counts the later purchases
           that the group may lead to, net of their prices. It is NaN if the router estimates
           none, as the surrogate router and the baselines don't. The price comes from the `c`
@@ -123,48 +125,39 @@ def explain_purchases(
     ['petals', None]
     """
     errand = Errand(unwrap(estimator), _as_one_row(row), bought, costly_features)
-    lacking = errand._walk(None).lacking  # this shelves the results that the row has
     model, shelf = errand.model, errand.shelf
-    prices = replace(model._prices(shelf.cheap, model._cost_), paid=errand.paid)
-    graph, own, visited = model._graph, model._visitor(shelf, prices), {}
+    graph, task, names = model._graph, model._task(shelf.cheap), model.groups_
+    prices = replace(model._prices(shelf.cheap, model._cost_), paid=errand.bought)
+    own, steps, seen = model._visitor(shelf, prices), list[Bunch](), list[Any]()
 
     def visit(node: int, rows: Ints) -> tuple[Floats, Floats]:
         output, advantage = own(node, rows)
-        visited[node] = output
+        groups = list(graph.edges[node])
+        candidates = [names[group] for group in groups]
+        ahead = prices.ahead(graph.nodes[node], groups)[0].tolist()
+        step = Bunch(seen=tuple(seen), belief=None, prediction=None, expected_loss=np.nan)
+        if node or not graph.must_buy:
+            so_far = Trace(np.array([node]), output, errand.bought, np.array([-1]))
+            decision = model._decide(shelf.cheap, so_far)
+            step.prediction = model._answers(decision).tolist()[0]
+            step.expected_loss = float(task.unit * task.expected_loss(output, decision)[0])
+        if has_classes(task):
+            step.belief = dict(zip(task.classes.tolist(), softmax(output)[0].tolist(), strict=True))
+        step.saving = dict(zip(candidates, _savings(model, shelf, node).tolist(), strict=True))
+        step.price, step.choice = dict(zip(candidates, ahead, strict=True)), None
+        steps.append(step)
         return output, advantage
 
-    trace = walk(graph, 1, visit, lambda group, rows: lacking != group)
-    names, nodes = [*model.groups_, None], [graph.nodes[node] for node in visited]
-    choices = [(set(after) - set(before)).pop() for before, after in pairwise(nodes)]
-    choices.append(int(lacking[0]))
-    steps = []
-    for k, (node, output) in enumerate(visited.items()):
-        groups = list(graph.edges[node])
-        has = np.isin(np.arange(graph.n_groups), nodes[k])[None]
-        so_far = replace(trace, node=np.array([node]), output=output, bought=has)
-        candidates = [names[group] for group in groups]
-        ahead = prices.ahead(nodes[k], groups)[0].tolist()
-        steps.append(
-            Bunch(
-                seen=tuple(names[group] for group in choices[:k]),
-                **_belief(model, shelf, so_far),
-                saving=dict(zip(candidates, _savings(model, shelf, node).tolist(), strict=True)),
-                price=dict(zip(candidates, ahead, strict=True)),
-                choice=names[choices[k]],
-            )
-        )
-    return Explanation(steps, float(prices.spend(trace.bought)[0]), names[choices[-1]])
+    def buy(group: int, rows: Ints) -> Bools:
+        steps[-1].choice = names[group]
+        came = errand._get(None, group, rows)
+        seen.extend([names[group]] * int(came[0]))
+        return came
 
-
-def _belief(model: Any, shelf: Shelf, trace: Trace) -> dict[str, Any]:
-    task, decision, belief = model._task(shelf.cheap), model._decide(shelf.cheap, trace), None
-    if has_classes(task):
-        belief = dict(zip(task.classes.tolist(), softmax(trace.output)[0].tolist(), strict=True))
-    return {
-        "belief": belief,
-        "prediction": model._answers(decision).tolist()[0],
-        "expected_loss": float(task.unit * task.expected_loss(trace.output, decision)[0]),
-    }
+    trace = walk(graph, 1, visit, buy, errand.paid)
+    lacking = int(trace.lacking[0])
+    waiting_for = names[lacking] if lacking >= 0 and not errand.paid[0, lacking] else None
+    return Explanation(steps, float(prices.spend(trace.bought)[0]), waiting_for)
 
 
 def _savings(model: Any, shelf: Shelf, node: int) -> Floats:

@@ -17,9 +17,9 @@ def figures(
     *,
     policy: Outcome,
     model: Outcome,
-    never: Outcome,
+    never: Outcome | None,
 ) -> Bunch:
-    """Summarise a policy on some rows, beside the model's own and never buying."""
+    """Summarise a policy on some rows, beside the model's own and never buying, if one can."""
     weight = trial.weight[rows]
 
     def mean(values: np.ndarray) -> float:
@@ -33,7 +33,7 @@ def figures(
         return mean(hits & among) / mean(among) if among[rows].any() else np.nan
 
     errors, counts, by_class = {}, {}, {}
-    if has_classes(trial.task):
+    if never is not None and has_classes(trial.task):
         wrong, wrong_at_first = policy.decision != trial.truth, never.decision != trial.truth
         errors = {"error": mean(wrong)}
         counts = {
@@ -46,6 +46,7 @@ def figures(
             "precision": {label: share(~wrong, policy.decision == k) for k, label in classes},
         }
     loss, bought = policy.loss(prices), mean(policy.buys)
+    saved = np.nan if never is None else mean(never.error_cost - policy.error_cost)
     return Bunch(
         n_rows=len(rows),
         **errors,
@@ -55,6 +56,6 @@ def figures(
         **interval("risk", loss),
         **interval("excess", loss - model.loss(prices)),
         **counts,
-        break_even_price=mean(never.error_cost - policy.error_cost) / bought if bought else np.nan,
+        break_even_price=saved / bought if bought else np.nan,
         **by_class,
     )

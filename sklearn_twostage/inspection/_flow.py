@@ -1,13 +1,13 @@
 """A flow chart of the paths that rows take."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from .._data.checks import check_number
-from .._engine.loop import walk
 from .._typing import Bools, Floats, Ints, Table
 from ..metrics._trial import Trial, has_classes
 from ._plotting import get_axes
@@ -238,7 +238,9 @@ class PurchaseFlowDisplay:
             turns[rows, group] = turns[rows].max(axis=1) + 1
             return shelf.buy(group, rows)
 
-        trace = walk(trial.graph, shelf.n_rows, model._visitor(shelf), buy)
+        recording = copy(shelf)
+        recording.buy = buy
+        trace = model._walk(recording)
         model._check_complete(shelf, trace.lacking if y is not None else model._held_up(trace))
         values = {"spend": prices.spend(trace.bought)}
         if y is not None and has_classes(trial.task):

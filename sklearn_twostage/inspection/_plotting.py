@@ -19,6 +19,15 @@ def get_axes(ax: Any, owner: object) -> Any:
     return plt.subplots(layout="constrained")[1]
 
 
+def check_two_stage(model: Any, display: type) -> None:
+    if not hasattr(model, "route"):
+        raise TypeError(
+            f"{display.__name__} needs a model that buys at most once a row, but this "
+            f"{type(model).__name__} buys step by step. Use PurchaseFlowDisplay to see who buys "
+            "what, or SpendCurveDisplay to see what the spending achieves."
+        )
+
+
 def line_style(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Let the caller's line properties win, also under aliases such as ``lw``."""
     from matplotlib.cbook import normalize_kwargs

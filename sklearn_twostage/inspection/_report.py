@@ -21,9 +21,9 @@ class PolicyReport:
     ----------
     policies : dict of str to Bunch
         The figures of ``"never buy"``, ``"always buy"`` (``"always buy <option>"`` for each
-        of several options), ``"confidence cascade"`` and ``"model"``. Costs are means a row,
-        in the units of the model's prices. Figures that count errors or name classes are
-        there only for a classifier.
+        of several options), ``"confidence cascade"`` and ``"model"``. A ``ModelRouter``
+        has ``"always <model>"`` in place of the first two. Costs are means a row, in the units
+        of the model's prices. Only a classifier has figures that count errors or name classes.
 
         - ``n_rows``: the number of rows.
         - ``error``: the share of wrong predictions.
@@ -45,7 +45,7 @@ class PolicyReport:
         ``" + "``), ``spend``, ``y_true``, ``first_stage_prediction``, ``prediction`` and
         ``error_cost``, and its ``group`` if there are groups. A two-stage model also gives
         ``expected_gain`` (``expected_gain_<option>`` for each of several options), which is
-        NaN unless it has that method.
+        NaN unless it has that method. A ``ModelRouter`` has no ``y_true`` and no first stage.
     confidence : float
         The level of the intervals.
     index : pandas.Index or None
@@ -126,7 +126,12 @@ class PolicyReport:
         if "recall" in model:
             lines += [*self._class_lines(), ""]
         if self.path:
-            lines.append(f"Always buying and the cascade take {', '.join(map(str, self.path))}.")
+            who = (
+                "Always buying and the cascade take"
+                if NEVER in self.policies
+                else "The cascade calls"
+            )
+            lines.append(f"{who} {', '.join(map(str, self.path))}.")
         lines += self._purchase_lines(cost) if model.share_bought else ["The model buys nothing."]
         if self.groups:
             lines += ["", "The model by group", "", *self._group_lines(cost, level)]
@@ -158,7 +163,8 @@ class PolicyReport:
         return align(table) + _more(len(model.recall) - limit, "classes")
 
     def _group_lines(self, cost: str, level: str, limit: int = 20) -> list[str]:
-        reference = next(iter(self.policies))
+        fixed = [name for name in self.policies if name not in (CASCADE, MODEL)]
+        reference = NEVER if NEVER in fixed else min(fixed, key=lambda n: self.policies[n].risk)
         saving = "saved by buying" if reference == NEVER else f"saved against {reference}"
         table = [["", "rows", *_basics(self.policies[MODEL], cost), "risk", f"{saving} [{level}]"]]
         for group, policies in list(self.groups.items())[:limit]:

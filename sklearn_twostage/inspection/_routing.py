@@ -15,7 +15,7 @@ from .._data.header import listing
 from .._data.tables import as_table, column_labels, take_columns, take_rows
 from .._estimators.unwrap import cheap_positions, unwrap
 from .._typing import Floats, Ints, Table
-from ._plotting import get_axes
+from ._plotting import check_two_stage, get_axes
 
 _MAX_CATEGORIES = 30
 _MAX_POINTS = 1000
@@ -176,6 +176,7 @@ class RoutingDisplay:
         check_number(grid_resolution, "grid_resolution", integer=True, at_least=2)
         unwrapped, table = unwrap(estimator), as_table(X, "X")
         model = unwrapped.model
+        check_two_stage(model, cls)
         shown = take_rows(table, slice(None, None, -(-table.shape[0] // _MAX_POINTS)))
         shown_routes = model.route(unwrapped.transform(shown))
         columns = _read_features(features, table)

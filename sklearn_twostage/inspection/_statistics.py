@@ -3,7 +3,6 @@
 import numpy as np
 
 from .._typing import Floats, Ints
-from ..metrics._interval import mean_interval as mean_interval
 
 _CASCADE_FOLDS = 5
 #: The first sweep tunes each step on all rows, and the later ones on those that get there.

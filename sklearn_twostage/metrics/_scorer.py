@@ -1,18 +1,21 @@
 """The risk as a scorer for model selection."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._data.checks import check_number, read_labels, read_weights
+from .._data.checks import check_number, label_codes, read_labels, read_weights
 from .._data.costs import read_costs
 from .._data.header import listing
 from .._data.tables import is_pandas
+from .._data.warn import warn_caller
 from .._estimators.unwrap import cheap_columns, unwrap
 from .._typing import Cost, Table
 from ._risk import error_costs, two_stage_risk
-from ._trial import Trial
+from ._trial import Trial, has_classes
 
 
 def _on_rows(cost_matrix: Any, cheap: Table) -> Any:
@@ -30,17 +33,30 @@ class _RiskScorer:
     def __call__(
         self, estimator: Any, X: Table, y: Any, *, Z: Any = None, sample_weight: Any = None
     ) -> float:
+        thresholded = None
+        if isinstance(estimator, FixedThresholdClassifier | TunedThresholdClassifierCV):
+            thresholded, estimator = (
+                estimator,
+                getattr(estimator, "estimator_", estimator.estimator),
+            )
         if not hasattr(unwrap(estimator).model, "_shelf"):
-            return self._score_routes(estimator, X, y, Z, sample_weight)
+            return self._score_routes(thresholded or estimator, X, y, Z, sample_weight)
         trial = Trial(estimator, X, y, Z, sample_weight)
         model, prices = trial.model, trial.prices(self.price)
+        if self.cost_matrix is not None and not has_classes(trial.task):
+            raise ValueError(
+                f"cost_matrix prices a classifier's errors, but a {type(model).__name__} is scored "
+                "by its own loss. Leave cost_matrix out of make_risk_scorer."
+            )
         outcome = trial.judge(model._trace(trial.shelf))
-        errors = outcome.error_cost
+        decision = outcome.decision
+        if thresholded is not None:  # it changes the answers, and none of the purchases
+            decision = label_codes(thresholded.predict(X), model.classes_)
+        errors = trial.cost(decision)
         if self.cost_matrix is not None:
             labels = None if is_pandas(self.cost_matrix) else model.classes_
             matrix = _on_rows(self.cost_matrix, trial.shelf.cheap)
-            predicted = model._answers(outcome.decision)
-            errors = error_costs(trial.y, predicted, matrix, labels, trial.weight)
+            errors = error_costs(trial.y, model._answers(decision), matrix, labels, trial.weight)
         return -trial.mean(errors + outcome.spend(prices))
 
     def _score_routes(self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any) -> float:
@@ -80,23 +96,49 @@ class _RiskScorer:
             request.score.add_request(param=name, alias=alias)
         return request
 
+    # TunedThresholdClassifierCV takes a scorer apart, and calls this with predictions alone.
+    _sign = -1
+    _kwargs: ClassVar[dict[str, Any]] = {}
+
+    def _score_func(self, y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+        """Return the mean error cost. The spend is the same at every threshold."""
+        if callable(self.cost_matrix):
+            raise ValueError(
+                "TunedThresholdClassifierCV shows a scorer no columns, so cost_matrix can't be a "
+                "function. Give it to the model, which then sets a threshold for each row."
+            )
+        if self.cost_matrix is None:
+            warn_caller(
+                "TunedThresholdClassifierCV hides the model from the scorer, so every error costs "
+                "1, whatever the model's cost_matrix. Pass cost_matrix to make_risk_scorer: "
+                "[[0, 1], [1, 0]] if that is what you mean."
+            )
+        rows = np.empty((len(y_pred), 0))
+        truth, weight = read_labels(y_true, rows), read_weights(sample_weight, rows)
+        errors = error_costs(truth, np.asarray(y_pred), self.cost_matrix, None, weight)
+        return float(np.average(errors, weights=weight))
+
     def _accept_sample_weight(self) -> bool:
         # Without metadata routing, a search with several metrics asks this of each scorer.
         return True
 
 
 def make_risk_scorer(price: Cost, *, cost_matrix: Any = None) -> _RiskScorer:
-    """Make a scorer that returns minus the two-stage risk at a fixed price.
+    """Make a scorer that returns minus the risk of a model that buys, at a fixed price.
 
     It judges every candidate of a search at the same price, whatever its ``c``, and works on
     pipelines and fitted searches too. With metadata routing it requests ``Z`` by itself, and
     ``sample_weight`` after ``set_score_request(sample_weight=True)``.
 
+    ``TunedThresholdClassifierCV`` shows a scorer only predictions, so pass `cost_matrix` there.
+    Its ``best_score_`` leaves out the spend, which no threshold changes. Calling the scorer on
+    the tuned model gives the whole risk.
+
     Parameters
     ----------
     price : float, callable or dict
-        What a deferral costs: a number, a function of the cheap columns as the two-stage
-        model receives them, or a dict of these by option name.
+        What a purchase costs: a number, a function of the cheap columns as the model receives
+        them, or a dict of these by group. The model's shared fees are charged too.
     cost_matrix : array-like, frame, "balanced" or callable, default=None
         The cost of each ``[true, predicted]`` pair, as the classifiers take it. ``"balanced"``
         goes by the classes' shares among the scored rows. By default the model's own, and 1 an

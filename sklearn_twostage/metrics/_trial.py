@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._data.checks import check_indexes, read_weights
+from .._data.header import listing
 from .._data.tables import as_table, is_pandas
 from .._data.warn import warn_caller
 from .._engine.graph import Graph
@@ -17,6 +18,9 @@ from .._estimators.unwrap import unwrap
 from .._tasks.base import Task
 from .._tasks.classes import Classes
 from .._typing import Bools, Cost, Floats, Ints, Table
+from ._outsider import Outsider
+
+_REMEDY = "Pass held-out rows for which everything was bought."
 
 
 def has_classes(task: Task) -> bool:
@@ -59,7 +63,8 @@ class Trial:
         self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any, *, needs_y: bool = True
     ) -> None:
         unwrapped = unwrap(estimator)
-        self.model = model = unwrapped.model
+        model = unwrapped.model if hasattr(unwrapped.model, "_shelf") else Outsider(unwrapped.model)
+        self.model: Any = model
         self.table = unwrapped.transform(X)  # as the model receives it
         self.shelf = model._shelf(self.table, Z)
         self.graph: Graph = model._graph
@@ -81,7 +86,17 @@ class Trial:
 
     def judge(self, trace: Trace) -> Outcome:
         decision = self.model._decide(self.shelf.cheap, trace)
-        return Outcome(trace, decision, self.task.cost(self.truth, decision))
+        return Outcome(trace, decision, self.cost(decision))
+
+    def cost(self, decision: np.ndarray) -> Floats:
+        """Return what each row's answer costs, in the user's money."""
+        cost = self.task.cost(self.truth, decision)
+        if len(silent := np.flatnonzero(np.isnan(cost) & (self.weight > 0))):
+            raise ValueError(
+                f"The loss of a model that is being judged is missing in {len(silent)} row(s), at "
+                f"positions {listing(silent)}. Pass held-out rows that every model answered."
+            )
+        return np.where(np.isnan(cost), 0, cost)
 
     @cached_property
     def has(self) -> Bools:
@@ -138,10 +153,11 @@ class Trial:
 
     def run(self, visit: Visit | None = None) -> Outcome:
         """Follow a policy, by default the model's."""
-        has = self.has
-        return self.judge(
-            walk(self.graph, len(has), visit or self.visit, lambda group, rows: has[rows, group])
-        )
+
+        def buy(group: int, rows: Ints) -> Bools:
+            return self.has[rows, group]
+
+        return self.judge(walk(self.graph, self.shelf.n_rows, visit or self.visit, buy, final=True))
 
     def along(self, path: Sequence[int], steps: Ints | None = None) -> Outcome:
         """Buy the groups of a path in turn: all of them, or so many ``steps`` for each row.
@@ -189,4 +205,8 @@ class Trial:
         return self.task.doubt(outcome.trace.output).loss.round(12)
 
 
-_REMEDY = "Pass held-out rows for which everything was bought."
+def path_trials(estimators: Any, X: Table, y: Any, Z: Any, sample_weight: Any) -> list[Trial]:
+    """Return a complete trial of each of several models."""
+    if not isinstance(estimators, list | tuple) or not estimators:
+        raise TypeError("estimators must be a list of fitted models, as cost_path returns.")
+    return [Trial(model, X, y, Z, sample_weight).check_complete() for model in estimators]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.costs import read_cost_matrix, read_costs
+from .._data.costs import CostsByRow, read_costs, read_error_costs
 from .._data.terms import Terms
 from .._engine.graph import Node
 from .._engine.prices import Prices
@@ -113,7 +113,7 @@ class MultiStageTask:
             From a group to the groups that must be bought before it.
         max_spend : float, default=None
             The most that any row may spend, fees included.
-        cost_matrix : array-like of shape (n_classes, n_classes), default=None
+        cost_matrix : array-like, frame, "balanced" or callable, default=None
             Cost of each ``[true, predicted]`` pair, in any form that the estimators take. None
             charges 1 for every error.
 
@@ -145,7 +145,11 @@ class MultiStageTask:
         return float(least(()).sum())
 
     def _error_costs(self, cost_matrix: Any, X: Ints) -> Floats:
-        matrix = read_cost_matrix(cost_matrix, np.arange(self.n_classes))
+        classes = np.arange(self.n_classes)
+        if callable(cost_matrix):
+            return CostsByRow(cost_matrix, classes)(X)
+        prior = self.joint.reshape(-1, self.n_classes).sum(axis=0)
+        matrix = read_error_costs(cost_matrix, classes, classes, X, prior).cost_matrix
         matrix = 1 - np.eye(self.n_classes) if matrix is None else matrix
         return np.broadcast_to(matrix, (len(X), self.n_classes, self.n_classes))
 

@@ -11,7 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_twostage.inspection import compare_policies
-from sklearn_twostage.inspection._statistics import cascade_route, mean_interval
+from sklearn_twostage.inspection._statistics import cascade_route
+from sklearn_twostage.metrics._interval import mean_interval
 
 TRAIN = patients(400, seed=1)
 TABLE, Y = patients(300)

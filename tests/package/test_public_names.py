@@ -15,8 +15,8 @@ NAMES = {
     ".divergence": "DivergenceConditions MarginLoss check_conditions f_divergence get_loss "
     "loss_from_divergence universally_equivalent",
     ".inspection": "CostCurveDisplay DeferralCurveDisplay PolicyReport PurchaseFlowDisplay "
-    "RoutingDisplay acquire check_pipeline compare_policies defer explain_purchases "
-    "group_values next_purchase predict_on_demand",
+    "RoutingDisplay SpendCurveDisplay acquire check_pipeline compare_policies defer "
+    "explain_purchases group_values next_purchase predict_on_demand",
     ".losses": "cross_entropy_c_loss hinge_c_loss zero_one_c_loss",
     ".metrics": "make_risk_scorer two_stage_risk",
     ".neural": "CrossEntropyCLoss HingeCLoss SumToZeroLinear TwoStageMLPClassifier",
