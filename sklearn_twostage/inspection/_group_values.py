@@ -182,7 +182,7 @@ def _refits(trial: Trial, training: dict[str, Any], groups: list[int], **params:
     template = seeded_clone(clone(learner).set_params(price=model._price(), **params), 0)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*can never pay")
-        if model is learner:
+        if model is learner and not trial.graph.must_buy:  # routers have little to share
             return cost_path(template, **training, cs=cs)
         return [_wrapped(model, clone(template).set_params(c=c)).fit(**training) for c in cs]
 

@@ -10,7 +10,7 @@ from .._engine.graph import Graph
 from .._engine.loop import Visit
 from .._engine.prices import Prices
 from .._estimators.classifying import Classifying
-from .._estimators.unwrap import cheap_columns, own_price
+from .._estimators.unwrap import cheap_columns
 from .._typing import Cost, Floats, Ints, Table
 
 
@@ -30,7 +30,7 @@ class Outsider:
         return getattr(self._model, name)
 
     def _price(self) -> Cost:
-        return own_price(self._model)
+        return self.c if getattr(self, "price", None) is None else self.price
 
     def _prices(self, cheap: Table, cost: Cost, name: str = "c") -> Prices:
         return Prices(read_costs(cost, cheap, self.options_, name))

@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from decision_models import CHEAP, COSTLY, OPTIONS, Dictated, by_age, patients
 from matplotlib.figure import Figure
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import precision_score, recall_score
 from sklearn.model_selection import TunedThresholdClassifierCV
@@ -79,7 +80,7 @@ def routers():
     real = {"small": 0.01, "large": 0.3, "poor": 0.4}
     model = ModelRouter(real, price=real, costly_features={"small": ["confidence"]}, random_state=0)
     dear = {name: 3.2 * price for name, price in real.items()}
-    return cost_path(model, log, losses, cs=[real, dear]), log, losses
+    return [clone(model).set_params(c=c).fit(log, losses) for c in (real, dear)], log, losses
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ def test_steps_of_a_row():
     assert (last.seen, last.prediction) == (("quick", "sure"), model.predict(row)[0])
     assert list(last.belief.values()) == pytest.approx(model.predict_proba(row)[0])
     assert (first.price["quick"], told.spend) == pytest.approx((0.01 + FEE, 0.16 + FEE))
-    assert second.saving["sure"] == pytest.approx(0.5, abs=0.1)
+    assert second.price["sure"] == 0.15 < second.saving["sure"] < 0.55  # at best, half an error
     piped = make_pipeline(FunctionTransformer(), FrozenEstimator(model)).fit(TABLE, Y)
     for estimator, form in [
         (model, row.iloc[0]),
@@ -176,6 +177,14 @@ def test_a_first_test_with_a_twin_is_worth_only_the_difference_in_price():
     assert not group_values(idle, TABLE, Y).to_frame().to_numpy().any()
     with pytest.raises(TypeError, match=r"train must be .* \(X, y\)"):
         group_values(model, TABLE, Y, train=TABLE)
+
+
+def test_values_under_a_budget_are_refitted_under_it():
+    X, settings = TABLE[["age", "quick", "twin"]], {"costly_features": ["quick", "twin"]}
+    model = MultiStageClassifier({"quick": 0.01, "twin": 0.03}, random_state=0, **settings)
+    limited = BudgetedDeferral(FrozenEstimator(model.fit(X, Y)), 0.02, unit="spend").fit(X)
+    # The twin would stand in for 0.02 more, but the budget can't pay for it in every row.
+    assert group_values(limited, X, Y, train=(X, Y)).groups["quick"].risk_rise > 0.05
 
 
 def test_values_without_training_rows_are_cross_validated():

@@ -180,7 +180,7 @@ def test_forms_of_z_give_one_report():
 
     def buy(rows):
         orders.append(len(rows))
-        return Z.iloc[rows].reset_index(drop=True)
+        return Z.iloc[rows]
 
     expected = compare_policies(MODEL, TABLE, Y).to_frame()
     for source in (Z, buy, {"costly": buy}):
