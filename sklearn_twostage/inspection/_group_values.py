@@ -17,7 +17,7 @@ from .._estimators.unwrap import unwrap
 from .._learners.foreign import seeded_clone
 from .._typing import Cost, Floats, Ints, Table
 from ..metrics._interval import mean_interval
-from ..metrics._trial import Trial, innermost
+from ..metrics._trial import Trial, has_classes, innermost
 from ._report import import_pandas
 from ._text import align, money_format, with_interval
 
@@ -203,7 +203,9 @@ def _losses(models: list[Any], X: Table, y: Any, Z: Any, price: Cost | None) -> 
 def _cross_validated(
     trial: Trial, Z: Any, sample_weight: Any, groups: list[int], price: Cost | None
 ) -> Floats:
-    rows = CallerRows.read(trial.table, trial.y, Z=Z, sample_weight=sample_weight)
+    rows = CallerRows.read(
+        trial.table, trial.y, has_classes=has_classes(trial.task), Z=Z, sample_weight=sample_weight
+    )
     losses = np.zeros((1 + len(groups), len(trial.y)))
     for seen, unseen in rows.split(3, check_random_state(0)):
         training, test = rows.take(seen), rows.take(unseen)

@@ -254,13 +254,12 @@ def test_a_router_is_judged_against_each_single_model(ax):
     np.testing.assert_allclose(curve.line_.get_xydata()[-1], [0.01 + 0.3 * wrong, 1 - 0.1 * wrong])
     assert curve.fixed["poor"] == pytest.approx((0.4, 0.9))
     assert texts(ax) == list(losses)
-    assert (
-        CostCurveDisplay.from_path(path, log, losses, ax=ax).always_buy[0] == risks["always small"]
-    )
+    best_single = CostCurveDisplay.from_path(path, log, losses, ax=ax).always_buy
+    assert best_single[0] == pytest.approx(risks["always small"])
     told = explain_purchases(path[0], log[log.confidence == 0][:1])
     assert [step.prediction for step in told.steps] == [None, "small", "large"]
     assert str(told).endswith("Answer: large, for a spend of 0.310.")
-    rise = group_values(path[0], log, losses, train=(log, losses)).groups["small"].risk_rise
+    rise = group_values(path[0], log, losses).groups["small"].risk_rise
     assert rise == pytest.approx(0.4 - routed)
     with pytest.raises(ValueError, match="missing in 1 row"):
         compare_policies(path[0], log, losses.assign(poor=losses.poor.shift()))
