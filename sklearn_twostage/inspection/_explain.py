@@ -69,7 +69,8 @@ def _describe(step: Bunch, money: str) -> list[str]:
     if step.price:
         lines += align(table)
     if step.choice is not None:
-        return [*lines, f"Buy {step.choice}."]
+        forced = step.prediction is not None and step.saving[step.choice] < step.price[step.choice]
+        return [*lines, f"Buy {step.choice}{', to keep a limit on the model' * forced}."]
     if not step.price:
         return [*lines, "Stop: the model has no further purchase from here."]
     if any(step.saving[group] > price for group, price in step.price.items()):
@@ -150,7 +151,9 @@ def explain_purchases(
 
     def buy(group: int, rows: Ints) -> Bools:
         steps[-1].choice = names[group]
-        came = errand._get(None, group, rows)
+        # A fixed model that reveals no columns has no result to wait for.
+        reveals = errand.layout.costly[model.options_[group]].width
+        came = errand._get(None if reveals else lambda *_: None, group, rows)
         seen.extend([names[group]] * int(came[0]))
         return came
 

@@ -135,24 +135,20 @@ class PurchaseFlowDisplay:
             color = colors[box.name] if depth else "0.4"
             _box(ax, left, edge, line, f"{box.name}\n{_percent(self._share(box.paths))}", color)
             top = line - _BOX_HEIGHT * self._share(box.paths) / 2
-            for way in [box.stopping, *box.next, box.rare]:
-                if not way:
-                    continue
-                is_box = isinstance(way, _Box)
-                paths = way.paths if isinstance(way, _Box) else way
-                width = _BOX_HEIGHT * self._share(paths)
-                xs = edge, lefts[depth + 1], lefts[depth + 1] if is_box else lefts[-1]
-                color = colors[way.name] if isinstance(way, _Box) else "0.6"
-                _band(ax, xs, top + width / 2, line, width, color)
-                top += width
+            ways: list[_Box | list[int]] = [box.stopping, *box.next, box.rare]
+            for way in filter(None, ways):
+                width = _BOX_HEIGHT * self._share(way.paths if isinstance(way, _Box) else way)
+                start, bend, top = top + width / 2, lefts[depth + 1], top + width
                 if isinstance(way, _Box):
+                    _band(ax, (edge, bend, bend), start, line, width, colors[way.name])
                     draw(way, depth + 1, line)
                     line += way.n_lines
                     continue
+                _band(ax, (edge, bend, lefts[-1]), start, line, width, "0.6")
                 label = "stop" if way is box.stopping else "buy more"
                 above = line - width / 2 - 0.03
                 ax.text(lefts[-1], above, label, ha="right", va="bottom", color="0.4", size="small")
-                figures(paths, line)
+                figures(way, line)
                 line += 1
 
         draw(root, 0, 0)
@@ -161,7 +157,7 @@ class PurchaseFlowDisplay:
         total = root.n_lines - 0.3
         ax.plot([lefts[-1] + 0.15, places[-1]], [total - 0.27] * 2, color="0.6", linewidth=0.8)
         figures(root.paths, total, weight="bold")
-        ax.set(xlim=(-0.05, right), ylim=(total + 0.3, -0.9))
+        ax.set(xlim=(-0.05, right + 0.05), ylim=(total + 0.3, -0.9))
         ax.set_axis_off()
         self.ax_, self.figure_ = ax, ax.figure
         return self

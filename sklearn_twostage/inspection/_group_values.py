@@ -106,6 +106,7 @@ def group_values(
         How much each row of X matters.
     confidence : float, default=0.95
         The level of the intervals. They are paired, and leave out the variation from training.
+        They are too narrow if only a handful of rows get another answer without the group.
 
     Returns
     -------

@@ -111,7 +111,7 @@ class SpendCurveDisplay:
         ax.set(xlabel="Mean spend a row", ylabel=self.quality or "Mean loss (lower is better)")
         if self.quality:
             as_percent(ax.yaxis)
-        ax.legend(loc="lower right" if self.quality else "upper right")
+        ax.legend(loc="best")
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

@@ -119,7 +119,7 @@ def error_costs(
             f"cost_matrix has more rows than the classes {listing(classes)}. Name all its "
             "classes with labels, usually the model's classes_."
         )
-    codes = [np.arange(len(truth))] if by_row else []
+    codes: list[Ints] = [np.arange(len(truth))] if by_row else []
     matrix = (
         read_row_matrices(cost_matrix, len(truth), classes)
         if by_row
