@@ -90,7 +90,7 @@ def fit_path(design: Floats, objective: Objective) -> tuple[Floats, Floats]:
         step = minimize(cost, *arguments, jac=True, options=options).x
         coef = coef + scale * step.reshape(coef.shape)
         losses, mean = evaluate(coef)
-        loss = np.vdot(losses, objective.test)
+        loss = float(np.vdot(losses, objective.test))
         enough = loss >= (1 - _PROGRESS) * best_loss
         if loss < best_loss:
             best_loss, best = loss, coef

@@ -20,12 +20,14 @@ from .objective import Linked, Objective
 #: The learning rate. A tree that serves several classes does less for each, and gets a higher one.
 _RATE, _RATE_OF_CLASSES = 0.2, 0.3
 #: The penalty on a leaf, in units of the loss's curvature, shared out among the outputs.
-_L2 = 2.0
+_L2 = 1.5
+#: Newton's step for a rare class overshoots by far, so it is cut off here, in log-odds.
+_MAX_STEP = 1.0
 #: Each side of a split needs this much curvature, which is about one doubtful row.
 _LEAST_CURVATURE = 0.2
 #: A tree chooses its splits on this share of the rows and of the columns, and on about this many
 #: cuts of each column.
-_ROW_SHARE, _COLUMN_SHARE, _CUTS_TRIED = 0.7, 0.35, 48
+_ROW_SHARE, _COLUMN_SHARE, _CUTS_TRIED = 0.7, 0.5, 48
 #: More rows than this hardly improve the splits. The leaves' values always use all rows.
 _MAX_TREE_ROWS = 12_000
 #: Splits are chosen on at most this many random mixtures of the classes' gradients.
@@ -118,7 +120,7 @@ def _grow(
 
     Return each tree's cuts level by level, with -1 for no split, and the leaf of every pair.
     """
-    n_rows = bins.codes.shape[1]
+    n_rows = len(bins.codes.T)
     slots, starts = bins.highest_exceeded(candidates, picked % n_rows)
     counts, ones, width = np.diff(starts), np.ones(len(slots)), len(candidates) + 1
     ends = np.searchsorted(bins.column[candidates], bins.column[candidates], side="right")
@@ -165,6 +167,7 @@ def _rounds(
     n_outputs, (n_models, n_rows) = len(constant), weight.shape
     depth = int(np.clip(np.log2(n_rows) / 2 - 0.6, 2, 7))  # 3 on 150 rows, 5 on 2,500
     rate, n_leaves = _RATE_OF_CLASSES if n_outputs > 3 else _RATE, n_models << depth
+    limit = np.inf if objective.is_number else _MAX_STEP * max(1, np.log(n_outputs))
     scores = np.repeat(constant[:, :, None], n_rows, axis=2)
     pairs = np.flatnonzero(weight)
     share = min(_ROW_SHARE, _MAX_TREE_ROWS * n_models / len(pairs))
@@ -182,7 +185,7 @@ def _rounds(
             np.array([np.bincount(leaf, of_output, n_leaves) for of_output in terms])
             for terms in (gradient, curvature)
         )
-        values = rate * pull / (mass + _L2 / n_outputs)
+        values = rate * np.clip(pull / (mass + _L2 / n_outputs), -limit, limit)
         scores += values.take(leaf, axis=1).reshape(scores.shape)
         yield float(np.vdot(loss, objective.test)), cuts, values.T.reshape(n_models, -1, n_outputs)
 
@@ -190,7 +193,7 @@ def _rounds(
 def fit_boosted(columns: Floats, targets: Targets, jumps: Jumps, seed: int) -> Models:
     """Add trees for as long as the held-out loss of all folds falls."""
     objective, bins = Objective(targets), _Bins(columns, jumps)
-    most = int(np.clip(1.4 * np.sqrt(len(columns)), 60, 150))  # 100 on 5,000 rows
+    most = int(np.clip(1.4 * np.sqrt(len(columns)), 90, 150))  # 100 on 5,000 rows
     losses, cuts, leaves = [], [], []
     for loss, own_cuts, own_leaves in _rounds(bins, objective, np.random.default_rng(seed)):
         losses.append(loss)

@@ -15,7 +15,7 @@ _MAX_CELLS = 2 * 10**7
 #: floor stops the zero of one from vetoing a class.
 _FLOOR_ALONE, _FLOOR = 1e-3, 0.01
 #: The pull towards equal weights. Several learners' weights are alike, and hard to tell apart.
-_PULL_ALONE, _PULL = 5.0, 15.0
+_PULL_ALONE, _PULL = 5.0, 8.0
 #: A learner with less weight than this changes next to nothing, and is not worth storing.
 _LEAST_WEIGHT = 0.07
 

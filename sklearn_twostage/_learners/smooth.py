@@ -119,7 +119,7 @@ class _Ridge:
         left_out = [np.delete(np.arange(len(points)), train) for train, _ in self.folds]
         self.parts = [self._moments(rows) for rows in left_out]
         is_partition = np.array_equal(np.sort(np.concatenate(left_out)), np.arange(len(points)))
-        self.moments = sum(self.parts) if is_partition else self._moments(slice(None))
+        self.moments = np.sum(self.parts, axis=0) if is_partition else self._moments(slice(None))
 
     def _moments(self, rows: Ints | slice) -> Floats:
         part = self.design[rows]
@@ -177,7 +177,7 @@ def _gradient_metric(points: Floats, landmarks: Floats, coef: Floats, metric: Ma
 def ridge_size(targets: Targets) -> int:
     """Return the number of landmarks. More rows support more, and each class needs its own."""
     least = np.clip(len(targets.y) // 16, 200, 400)
-    return int(np.clip(100 * targets.n_outputs, least, 2000))
+    return int(np.clip(100 * targets.n_outputs, least, 2500))
 
 
 def fit_kernel_ridge(columns: Floats, targets: Targets, warp: Warp, seed: int) -> Models:
@@ -212,7 +212,9 @@ def fit_kernel_ridge(columns: Floats, targets: Targets, warp: Warp, seed: int) -
             estimate, prior = np.c_[1 - estimate, estimate], np.r_[1 - prior, prior]
             coefs = [np.c_[-coef, coef] for coef in coefs]
         rows = np.concatenate([test for _, test in targets.folds])
-        known = (targets.y[rows], targets.weight[rows] / targets.weight.mean())
-        pool = fit_pool(_ridge_terms(estimate), *known, start=[1.0, 0.5], penalty=0.1, bias=False)
+        y, weight = targets.y[rows], targets.weight[rows] / targets.weight.mean()
+        pool = fit_pool(
+            _ridge_terms(estimate), y, weight, start=[1.0, 0.5], penalty=0.1, bias=False
+        )
     *models, final = (RidgeScorer(warp, metric, landmarks, coef, prior, pool) for coef in coefs)
     return models, final
