@@ -63,8 +63,9 @@ class Trial:
         self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any, *, needs_y: bool = True
     ) -> None:
         unwrapped = unwrap(estimator)
-        model: Any = unwrapped.model
-        self.model = model = model if hasattr(model, "_shelf") else Outsider(model)
+        given = unwrapped.model
+        self.model: Any = given if hasattr(given, "_shelf") else Outsider(given)
+        model: Any = self.model
         self.table = unwrapped.transform(X)  # as the model receives it
         self.shelf = model._shelf(self.table, Z)
         self.graph: Graph = model._graph
