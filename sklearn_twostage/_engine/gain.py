@@ -143,6 +143,8 @@ class GainRouter:
     neighbourhoods: Neighbourhoods
     typical_error: float
     models: list[GainModel | None]  # None for an edge that was not shown to help
+    #: If set, the other edges' models predict only their difference from this edge.
+    reference: int | None = None
 
     def gain(self, view: View, task: Task) -> Floats:
         doubt = task.doubt(view.routed_on)
@@ -151,6 +153,9 @@ class GainRouter:
         for edge, model in enumerate(self.models):
             if model is not None:
                 gain[:, edge] = model(design)
+        if self.reference is not None:
+            relative = [m is not None and k != self.reference for k, m in enumerate(self.models)]
+            gain += np.outer(gain[:, self.reference], relative)
         return np.clip(gain, -task.ceiling, task.ceiling)
 
     def advantage(self, view: View, task: Task, prices: Floats) -> Floats:

@@ -21,6 +21,7 @@ from .prices import Prices
 _LOSS_EVIDENCE, _SURPRISE_EVIDENCE = 1.28, 2.0
 
 
+RELATIVE = True
 class Router(Protocol):
     def advantage(self, view: View, task: Task, prices: Floats) -> Floats:
         """Return the log-odds of taking each of a node's edges, against stopping there."""
@@ -51,14 +52,14 @@ def fit_routers(
     def fit(node: Node, edges: list[Gains]) -> Floats:
         if not table.weights[node].any():
             return np.zeros((len(table.y), len(edges)))
-        routers[graph.nodes.index(node)], gains = _fit_router(table, node, edges, seed)
+        routers[graph.nodes.index(node)], gains = _fit_router(table, node, edges, seed, len(graph.nodes[-1]) > 1)
         return gains
 
     return routers, induct(graph, table, prices, fit)[0]
 
 
 def _fit_router(
-    table: HeldOut, node: Node, edges: list[Gains], seed: int
+    table: HeldOut, node: Node, edges: list[Gains], seed: int, sequential: bool
 ) -> tuple[GainRouter, Floats]:
     view, weight = table.views[node], table.weights[node]
     doubt = table.task.doubt(view.routed_on)
@@ -68,25 +69,33 @@ def _fit_router(
 
     models: list[GainModel | None] = [None] * len(edges)
     predicted = np.zeros((len(weight), len(edges)))
-    for k, edge in enumerate(edges):
-        known = edge.weight > 0
+    reference = None
+    for k in sorted(range(len(edges)), key=lambda k: -edges[k].weight @ edges[k].target):
+        known = edges[k].weight > 0
         if not known.any():
             continue
-        edge, draws = Gains(*(part[known] for part in edge)), table.draws[known]
+        edge, base = Gains(*(part[known] for part in edges[k])), np.zeros(len(weight))
+        target, draws = edge.target, table.draws[known]
+        if reference is not None:
+            base, other = predicted[:, reference], edges[reference]
+            target = target - np.where(other.weight > 0, other.target, base)[known]
         # Forests would cost a kernel model its fast predictions, and its equivalence of weights
         # and repeated rows.
         model, gain = fit_gain(
             design if known.all() else design.take(known),
-            edge.target,
+            target,
             edge.weight,
             restrict_folds(table.folds, known),
             forest_seed=seed if table.flexible else None,
         )
+        gain = gain + base[known]
         if (
             z_score(np.maximum(gain, 0) * edge.observed, edge.weight, draws) >= _LOSS_EVIDENCE
             or z_score(edge.learned, edge.weight, draws) >= _SURPRISE_EVIDENCE
         ):
             models[k], predicted[known, k] = model, gain
             if not known.all():
-                predicted[~known, k] = model(design.take(~known))
-    return GainRouter(neighbourhoods, typical_error, models), predicted
+                predicted[~known, k] = base[~known] + model(design.take(~known))
+            if reference is None and RELATIVE and len(edges) > 1 and sequential:
+                reference = k
+    return GainRouter(neighbourhoods, typical_error, models, reference), predicted

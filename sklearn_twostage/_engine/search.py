@@ -1,18 +1,19 @@
 """Choose the few sets of groups that deserve a stage, without trying all of them.
 
-A scout, which is a quick learner, first finds a chain by adding the best buy at each step. The
-sets tried on the way, and a few more around the rows' favourite stops, make a larger graph. A path
-of that graph joins the chain if it clearly lowers the held-out risk.
+A scout, which is a quick learner, first finds a chain by adding the best buy at each step. Where
+some rows would rather buy something else, it follows them for a few steps. All the sets tried make
+a larger graph, and a path of that graph joins the chain if it clearly lowers the held-out risk.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from .._learners.view import View
-from .._typing import Floats
+from .._typing import Bools, Floats
 from .graph import Graph, Node
 from .held_out import Gains, HeldOut, z_score
 from .induction import Outlook, induct
@@ -21,16 +22,19 @@ from .prices import Prices
 #: Groups to buy one after another, because only the last one shows a gain or may be bought.
 Move: TypeAlias = tuple[int, ...]
 
-#: Groups that the scout really tries at a node, and nodes beside the chain at which it does.
-_N_CANDIDATES, _N_SIDE_NODES = 4, 2
+#: Groups that the scout really tries at a node.
+_N_CANDIDATES = 4
+#: Side chains, their length, and the standard errors by which their rows must prefer them.
+_N_FORKS, _MAX_SIDE_CHAIN, _FORK_EVIDENCE = 2, 3, 2.0
 #: The chain grows while the surprise falls by this many standard errors, up to this many groups.
-_CHAIN_EVIDENCE, _MAX_CHAIN = 0.5, 25
+_CHAIN_EVIDENCE, _MAX_CHAIN = 1.0, 25
 #: A branch must lower the risk by this many standard errors, and by this share for each stage.
 _BRANCH_EVIDENCE, _BRANCH_SHARE = 2.0, 0.01
 #: Paths that are tried as branches, and the most branches kept.
 _N_PATHS, _MAX_BRANCHES = 8, 5
-#: A stage is dropped if doing without it raises the risk by less than this share.
-_IDLE_SHARE = 0.001
+#: A stage is dropped if doing without it raises the risk by less than this share, or by
+#: fewer standard errors.
+_IDLE_SHARE, _IDLE_EVIDENCE = 0.001, 0.0
 #: The quick router's columns, and its ridge penalty on them and on the basis of the doubt.
 _ROUTER_COLUMNS, _COLUMN_PENALTY, _BASIS_PENALTY = 20, 100.0, 0.3
 
@@ -61,18 +65,13 @@ class Search:
 
     def graph(self, prices: Prices) -> Graph:
         """Return the graph to fit at these prices."""
-        self.prices, self.tried, self.expanded = prices, set[Node](), set[Node]()
+        self.prices, self.tried = prices, set[Node]()
         self._try(())
-        chain = self._chain()
+        chain = self._chain((), self.table.weights[()] > 0, _MAX_CHAIN)
+        for node, rows in self._forks(chain):
+            self._chain(node, rows, _MAX_SIDE_CHAIN)
         paths = self._paths(self.tried)
-        for _ in range(_N_SIDE_NODES):
-            visits: Counter[Node] = Counter()
-            for path, count in paths.items():
-                visits.update(dict.fromkeys(set(path) - self.expanded, count))
-            if visits:
-                self._expand(visits.most_common(1)[0][0])
-                paths = self._paths(self.tried)
-        nodes = self._with_branches(chain, [path for path, _ in paths.most_common(_N_PATHS)])
+        nodes = self._with_branches(set(chain), [path for path, _ in paths.most_common(_N_PATHS)])
         graph = self._graph(self._without_idle(nodes))
         self.log(f"tried {len(self.tried)} sets of groups, and kept {len(graph.nodes)}")
         return graph
@@ -97,7 +96,6 @@ class Search:
 
     def _expand(self, node: Node) -> list[Move]:
         """Try the most promising moves from a node, and return them."""
-        self.expanded.add(node)
 
         def move(*groups: int) -> Move:
             needed = (g for group in groups for g in (*self.requires[group], group))
@@ -119,20 +117,31 @@ class Search:
                 self._try(step)
         return moves
 
-    def _chain(self) -> set[Node]:
-        """Keep adding the move that lowers the surprise most for its price."""
-        chain: list[Node] = [()]
-        while len(chain) <= _MAX_CHAIN:
+    def _chain(self, start: Node, rows: Bools, length: int) -> list[Node]:
+        """Keep adding the move that lowers these rows' surprise most for its price."""
+        chain = [start]
+        while len(chain) <= length:
             node, worth = chain[-1], {}
             for move in self._expand(node):
                 gains = self.table.gains(node, _steps(node, move)[-1])
-                if z_score(gains.learned, gains.weight, self.table.draws) >= _CHAIN_EVIDENCE:
-                    mean = np.average(gains.learned, weights=gains.weight)
+                if z_score(gains.learned, gains.weight * rows, self.table.draws) >= _CHAIN_EVIDENCE:
+                    mean = np.average(gains.learned, weights=gains.weight * rows)
                     worth[move] = mean / self._price(node, move)
             if not worth:
                 break
             chain += _steps(node, max(worth, key=worth.__getitem__))
-        return set(chain)
+        return chain
+
+    def _forks(self, chain: list[Node]) -> list[tuple[Node, Bools]]:
+        """Return the nodes beside the chain that some rows clearly prefer, with those rows."""
+        graph, forks = self._graph(self.tried), []
+        for node, main in pairwise(chain):
+            for side in (graph.nodes[k] for k in graph.edges[graph.nodes.index(node)].values()):
+                lead = self.table.gains(main, side)
+                rows = self._predict(node, [lead])[:, 0] > 0
+                if z_score(lead.observed, lead.weight * rows, self.table.draws) >= _FORK_EVIDENCE:
+                    forks.append((lead.weight * rows @ lead.target, side, rows))
+        return [fork[1:] for fork in sorted(forks, key=lambda fork: -fork[0])[:_N_FORKS]]
 
     def _graph(self, nodes: Iterable[Node]) -> Graph:
         """Return the graph of those nodes that a row can reach."""
@@ -183,7 +192,10 @@ class Search:
     def _without_idle(self, nodes: set[Node]) -> set[Node]:
         base = self._saving(nodes)
         for node in self._graph(nodes).nodes[:0:-1]:
-            if -self._share(self._saving(nodes - {node}), base) < _IDLE_SHARE:
+            saving = self._saving(nodes - {node})
+            evidence = z_score(base - saving, self.table.weights[()], self.table.draws)
+            if -self._share(saving, base) < _IDLE_SHARE or evidence < _IDLE_EVIDENCE:
+                base = saving
                 nodes = nodes - {node}
         return nodes
 

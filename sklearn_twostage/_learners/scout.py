@@ -19,9 +19,11 @@ _MAX_PAIRED_COLUMNS = 400
 #: Outputs that the test of pairs and the trees read from the ridge, for tasks with many.
 _MAX_OUTPUTS = 4
 #: Ridge penalties, in rows, and the trees of each fold with the fewest rows in their leaves.
-_PENALTIES, _N_TREES, _LEAF_ROWS = (3.0, 50.0, 1000.0), 4, 5
+_PENALTIES, _N_TREES, _LEAF_ROWS = (3.0, 50.0, 1000.0), 6, 5
 #: A pair counts if chance would bring one as strong in fewer than about 1 in this many searches.
 _PAIR_ODDS = 20
+#: The ridge also gets the products of this many pairs of columns, if they count.
+_N_PRODUCTS = 12
 
 
 class Scout:
@@ -42,9 +44,18 @@ class Scout:
         columns = np.hstack([self.blocks[block] for block in seen])
         folds = [(train[weight[train] > 0], test) for train, test in self.folds]
         folds = [fold for fold in folds if len(fold[0])]
-        smooth = self._ridge(np.hstack([self.bases[block] for block in seen]), weight, folds)
+        basis = np.hstack([self.bases[block] for block in seen])
+        smooth = self._ridge(basis, weight, folds)
         if not columns.shape[1]:
             return smooth, columns
+        signs = np.tanh(2 * columns)  # products of these act like switches
+        strength = np.triu(_pair_strength(signs, (self.target - smooth) * weight[:, None]))
+        strongest = np.argsort(-strength, axis=None)[: min(np.count_nonzero(strength), _N_PRODUCTS)]
+        if len(strongest):
+            a, b = np.unravel_index(strongest, strength.shape)
+            products = [signs[:, a] * columns[:, b], columns[:, a] * signs[:, b], signs[:, a] * signs[:, b]]
+            basis = np.hstack([basis, *(part - part.mean(axis=0) for part in products)])
+            smooth = self._ridge(basis, weight, folds)
         table = np.hstack([columns, smooth[:, :_MAX_OUTPUTS]], dtype=np.float32)
         change = self._trees(table, weight, folds) - smooth
         agreement = weight @ (change * (self.target - smooth)).sum(axis=1)
@@ -69,7 +80,7 @@ class Scout:
         width = table.shape[1]
         tree = ExtraTreeRegressor(
             min_samples_leaf=_LEAF_ROWS,
-            max_features=min(width, 3 + width // 3),
+            max_features=min(width, 4 + width // 3),
             random_state=random,
         )
         with config_context(skip_parameter_validation=True):
@@ -86,18 +97,10 @@ class Scout:
         These are score tests, which need no fit. A group's own figure includes its products with
         the columns seen. The figure of a pair is zero unless it stands out from chance.
         """
-        order = np.argsort(-(residual**2).sum(axis=0))[:_MAX_OUTPUTS]
-        residual = residual[:, order].astype(np.float32)
         alone = np.array([_explained(basis, residual) for basis in self.bases[1:]])
         columns, owner = self._paired
         strength = np.zeros((len(self.blocks),) * 2)
-        squares = columns**2
-        for own in residual.T:
-            moment = (columns.T * own) @ columns
-            z_squared = moment**2 / ((squares.T * own**2) @ squares + 1e-12)
-            np.maximum.at(strength, (owner[:, None], owner), z_squared)
-        chance = 2 * np.log(_PAIR_ODDS * residual.shape[1] * max(len(owner), 1) ** 2 / 2)
-        strength[strength < chance] = 0
+        np.maximum.at(strength, (owner[:, None], owner), _pair_strength(columns, residual))
         np.fill_diagonal(strength, 0)
         return alone + strength[1:, [0, *(g + 1 for g in groups)]].max(axis=1), strength[1:, 1:]
 
@@ -127,6 +130,18 @@ def _additive_basis(block: Floats) -> Floats:
     inside = (block.min(axis=0) < knots) & (knots < block.max(axis=0))
     kinks = np.abs(block[:, inside.nonzero()[1]] - knots[inside])
     return np.hstack([block, kinks - kinks.mean(axis=0)])
+
+
+def _pair_strength(columns: Floats, residual: Floats) -> Floats:
+    """Return the squared z-score of each product of two columns, or zero if chance explains it."""
+    columns, strength = columns.astype(np.float32), np.zeros((columns.shape[1],) * 2)
+    squares, size = columns**2, np.linalg.norm(residual, axis=0)
+    outputs = [k for k in np.argsort(-size)[:_MAX_OUTPUTS] if size[k] > 0]
+    for own in (residual[:, outputs] / size[outputs]).T.astype(np.float32):
+        moment = (columns.T * own) @ columns
+        strength = np.maximum(strength, moment**2 / ((squares.T * own**2) @ squares + 1e-12))
+    np.fill_diagonal(strength, 0)
+    return strength * (strength > 2 * np.log(_PAIR_ODDS * max(len(outputs) * strength.size, 1) / 2))
 
 
 def _explained(basis: Floats, residual: Floats) -> float:
