@@ -1,9 +1,14 @@
 """Where stored models find their old names, and how their state becomes today's."""
 
 import sys
+from functools import partial
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
+from ._engine import gain
+from ._engine.gain import GainRouter  # noqa: F401
 from ._hinge.head import hinge_policy
 
 #: The modules that format 1 names, and where their contents are now. Never reuse an old path.
@@ -17,7 +22,7 @@ _MOVED = {
     "_path": "_estimators.path",
     "_predictor": "_estimators.buyer",
     "_routers": "_engine",
-    "_routers.gain": "_engine.gain",
+    "_routers.gain": "_legacy",
     "_routers.surrogate": "_hinge.router",
     "_routers.view": "_learners.view",
     "_stages": "_learners",
@@ -36,9 +41,25 @@ class Policy:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         del state["regret"]
-        policy = hinge_policy(**state)
-        vars(self).update(vars(policy))
-        self.__class__ = type(policy)  # type: ignore[assignment]
+        _become(self, hinge_policy(**state))
+
+
+class GainModel:
+    """Format 1's gain. It keeps scikit-learn's forests, since a budget's ties hang on every bit."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        forests = state.pop("forests")
+        forest = partial(_mean_prediction, forests) if forests else None
+        _become(self, gain.GainModel(forest=forest, **state))
+
+
+def _mean_prediction(forests: list[Any], table: np.ndarray) -> np.ndarray:
+    return np.mean([forest.predict(table) for forest in forests], axis=0)[:, None]
+
+
+def _become(old: Any, new: Any) -> None:
+    vars(old).update(vars(new))
+    old.__class__ = type(new)
 
 
 for _old, _new in _MOVED.items():

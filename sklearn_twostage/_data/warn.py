@@ -6,7 +6,7 @@ from itertools import takewhile
 from traceback import walk_stack
 from types import FrameType
 
-_LIBRARIES = (__name__.partition(".")[0], "sklearn", "joblib")
+_LIBRARIES = (__name__.partition(".")[0], "sklearn", "joblib", "functools")
 
 
 def _callers() -> list[FrameType]:

@@ -1,13 +1,14 @@
 """The gain router: predict how much loss a purchase removes, and buy if that beats its price."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
-from sklearn.ensemble import ExtraTreesRegressor
 
 from .._data.folds import Folds
+from .._learners.forest import Forest, extra_trees, mean_of
 from .._learners.view import Neighbourhoods, View
 from .._tasks.base import Doubt, Task
 from .._typing import Bools, Floats, Matrix
@@ -17,7 +18,9 @@ _PENALTIES = (1e5, 300, 60, 12, 2.5, 0.5, 0.1)
 #: The basis of the doubt has few terms and carries most of the signal, so it is hardly penalised.
 _BASIS_PENALTY = 0.3
 #: Trees over all folds, and the fewest rows in a leaf. Gains are too noisy for finer forests.
-_N_TREES, _LEAF_ROWS = 36, 12
+_N_TREES, _LEAF_ROWS = 24, 12
+#: A fold's trees learn from at most this many rows, and so grow no more leaves than this.
+_MAX_TREE_ROWS, _MAX_LEAVES = 15_000, 400
 #: Columns tried at a split, which bounds the time on wide tables.
 _MAX_SPLIT_COLUMNS = 24
 #: The gain that moves the log-odds of deferring by 1, in the task's unit.
@@ -58,20 +61,19 @@ class Design:
 
 @dataclass(frozen=True)
 class GainModel:
-    """One edge's gain: in proportion to the doubt, plus a ridge and forests, both shrunk."""
+    """One edge's gain: in proportion to the doubt, plus a ridge and a forest, both shrunk."""
 
     slope: float
     coef: Floats
-    forests: list[ExtraTreesRegressor]
+    forest: Callable[[Floats], Floats] | None
     shrinkage: Floats
 
     def __call__(self, design: Design) -> Floats:
         split = design.basis.shape[1]
         smooth = design.basis @ self.coef[:split] + design.local @ self.coef[split:]
         gain = self.slope * design.doubt + self.shrinkage[0] * smooth
-        if self.forests:
-            table = design.for_trees(smooth)
-            gain += self.shrinkage[1] * np.mean([f.predict(table) for f in self.forests], axis=0)
+        if self.forest is not None:
+            gain += self.shrinkage[1] * self.forest(design.for_trees(smooth))[:, 0]
         return gain
 
 
@@ -96,23 +98,27 @@ def _ridge(design: Design, target: Floats, weight: Floats, folds: Folds) -> tupl
     return solve(gram, moment, _PENALTIES[best]), held_out[:, best]
 
 
-def _forests(
+def _forest(
     table: Floats, target: Floats, weight: Floats, folds: Folds, seed: int
-) -> tuple[list[ExtraTreesRegressor], Floats]:
-    """Return a forest for each fold, and their out-of-fold predictions."""
-    forests: list[ExtraTreesRegressor] = []
+) -> tuple[Forest | None, Floats]:
+    """Return the mean of a forest for each fold, and their out-of-fold predictions."""
+    forests: list[Forest] = []
     held_out = np.zeros(len(target))
     for train, test in folds:
         if len(train) and len(test):
-            forest = ExtraTreesRegressor(
+            train = train[:: 1 + len(train) // _MAX_TREE_ROWS]
+            forest = extra_trees(
+                table[train],
+                target[train],
+                weight[train],
                 max(_N_TREES // len(folds), 4),
-                min_samples_leaf=max(_LEAF_ROWS, len(train) // 1000),
+                seed + len(forests),
+                min_samples_leaf=max(_LEAF_ROWS, len(train) // _MAX_LEAVES),
                 max_features=min(table.shape[1] // 2, _MAX_SPLIT_COLUMNS),
-                random_state=seed + len(forests),
             )
-            forests.append(forest.fit(table[train], target[train], weight[train]))
-            held_out[test] = forest.predict(table[test])
-    return forests, held_out
+            forests.append(forest)
+            held_out[test] = forest(table[test])[:, 0]
+    return mean_of(forests) if forests else None, held_out
 
 
 def fit_gain(
@@ -125,15 +131,14 @@ def fit_gain(
     slope = float(weight @ target) / max(float(weight @ design.doubt), 1e-12)
     residual = target - slope * design.doubt
     coef, smooth = _ridge(design, residual, weight, folds)
-    forests: list[ExtraTreesRegressor] = []
-    rough: Floats = np.zeros(len(target))
+    forest, rough = None, np.zeros(len(target))
     if forest_seed is not None and not sparse.issparse(design.columns):
-        forests, rough = _forests(design.for_trees(smooth), residual, weight, folds, forest_seed)
+        forest, rough = _forest(design.for_trees(smooth), residual, weight, folds, forest_seed)
     parts, root = np.column_stack([smooth, rough]), np.sqrt(weight)
     shrinkage = nnls(parts * root[:, None], root * residual)[0]
     shrinkage /= max(shrinkage.sum(), 1.0)
     held_out = slope * design.doubt + parts @ shrinkage
-    return GainModel(slope, coef, forests if shrinkage[1] else [], shrinkage), held_out
+    return GainModel(slope, coef, forest if shrinkage[1] else None, shrinkage), held_out
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,10 @@ from .prices import Prices
 #: An edge is never taken unless it lowers the held-out loss, or the surprise, by this many
 #: standard errors.
 _LOSS_EVIDENCE, _SURPRISE_EVIDENCE = 1.28, 2.0
+#: In a sequence the search has vouched for the edge, and closing it cuts off all that follows.
+_SEQUENCE_EVIDENCE = 0.5
 
 
-RELATIVE = True
 class Router(Protocol):
     def advantage(self, view: View, task: Task, prices: Floats) -> Floats:
         """Return the log-odds of taking each of a node's edges, against stopping there."""
@@ -52,7 +53,9 @@ def fit_routers(
     def fit(node: Node, edges: list[Gains]) -> Floats:
         if not table.weights[node].any():
             return np.zeros((len(table.y), len(edges)))
-        routers[graph.nodes.index(node)], gains = _fit_router(table, node, edges, seed, len(graph.nodes[-1]) > 1)
+        routers[graph.nodes.index(node)], gains = _fit_router(
+            table, node, edges, seed, len(graph.nodes[-1]) > 1
+        )
         return gains
 
     return routers, induct(graph, table, prices, fit)[0]
@@ -69,6 +72,9 @@ def _fit_router(
 
     models: list[GainModel | None] = [None] * len(edges)
     predicted = np.zeros((len(weight), len(edges)))
+    evidence = _SEQUENCE_EVIDENCE if sequential else _SURPRISE_EVIDENCE
+    # Branches of a sequence often meet again, so their gains differ far less than either varies.
+    # The best edge goes first, and the others learn only their difference from it.
     reference = None
     for k in sorted(range(len(edges)), key=lambda k: -edges[k].weight @ edges[k].target):
         known = edges[k].weight > 0
@@ -91,11 +97,11 @@ def _fit_router(
         gain = gain + base[known]
         if (
             z_score(np.maximum(gain, 0) * edge.observed, edge.weight, draws) >= _LOSS_EVIDENCE
-            or z_score(edge.learned, edge.weight, draws) >= _SURPRISE_EVIDENCE
+            or z_score(edge.learned, edge.weight, draws) >= evidence
         ):
             models[k], predicted[known, k] = model, gain
             if not known.all():
                 predicted[~known, k] = base[~known] + model(design.take(~known))
-            if reference is None and RELATIVE and len(edges) > 1 and sequential:
+            if reference is None and len(edges) > 1 and sequential:
                 reference = k
     return GainRouter(neighbourhoods, typical_error, models, reference), predicted

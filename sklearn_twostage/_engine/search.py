@@ -27,14 +27,13 @@ _N_CANDIDATES = 4
 #: Side chains, their length, and the standard errors by which their rows must prefer them.
 _N_FORKS, _MAX_SIDE_CHAIN, _FORK_EVIDENCE = 2, 3, 2.0
 #: The chain grows while the surprise falls by this many standard errors, up to this many groups.
-_CHAIN_EVIDENCE, _MAX_CHAIN = 1.0, 25
+_CHAIN_EVIDENCE, _MAX_CHAIN = 0.3, 25
 #: A branch must lower the risk by this many standard errors, and by this share for each stage.
 _BRANCH_EVIDENCE, _BRANCH_SHARE = 2.0, 0.01
 #: Paths that are tried as branches, and the most branches kept.
 _N_PATHS, _MAX_BRANCHES = 8, 5
-#: A stage is dropped if doing without it raises the risk by less than this share, or by
-#: fewer standard errors.
-_IDLE_SHARE, _IDLE_EVIDENCE = 0.001, 0.0
+#: A stage is dropped if doing without it raises the risk by less than this share.
+_IDLE_SHARE = 0.001
 #: The quick router's columns, and its ridge penalty on them and on the basis of the doubt.
 _ROUTER_COLUMNS, _COLUMN_PENALTY, _BASIS_PENALTY = 20, 100.0, 0.3
 
@@ -193,8 +192,7 @@ class Search:
         base = self._saving(nodes)
         for node in self._graph(nodes).nodes[:0:-1]:
             saving = self._saving(nodes - {node})
-            evidence = z_score(base - saving, self.table.weights[()], self.table.draws)
-            if -self._share(saving, base) < _IDLE_SHARE or evidence < _IDLE_EVIDENCE:
+            if -self._share(saving, base) < _IDLE_SHARE:
                 base = saving
                 nodes = nodes - {node}
         return nodes

@@ -53,7 +53,11 @@ class Scout:
         strongest = np.argsort(-strength, axis=None)[: min(np.count_nonzero(strength), _N_PRODUCTS)]
         if len(strongest):
             a, b = np.unravel_index(strongest, strength.shape)
-            products = [signs[:, a] * columns[:, b], columns[:, a] * signs[:, b], signs[:, a] * signs[:, b]]
+            products = [
+                signs[:, a] * columns[:, b],
+                columns[:, a] * signs[:, b],
+                signs[:, a] * signs[:, b],
+            ]
             basis = np.hstack([basis, *(part - part.mean(axis=0) for part in products)])
             smooth = self._ridge(basis, weight, folds)
         table = np.hstack([columns, smooth[:, :_MAX_OUTPUTS]], dtype=np.float32)
