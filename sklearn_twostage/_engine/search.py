@@ -26,6 +26,7 @@ Move: TypeAlias = tuple[int, ...]
 _N_CANDIDATES = 4
 #: Side chains, their length, and the standard errors by which their rows must prefer them.
 _N_FORKS, _MAX_SIDE_CHAIN, _FORK_EVIDENCE = 2, 3, 2.0
+_MAX_FORK_SHARE = 0.9
 #: The chain grows while the surprise falls by this many standard errors, up to this many groups.
 _CHAIN_EVIDENCE, _MAX_CHAIN = 0.3, 25
 #: A branch must lower the risk by this many standard errors, and by this share for each stage.
@@ -135,10 +136,20 @@ class Search:
         """Return the nodes beside the chain that some rows clearly prefer, with those rows."""
         graph, forks = self._graph(self.tried), []
         for node, main in pairwise(chain):
-            for side in (graph.nodes[k] for k in graph.edges[graph.nodes.index(node)].values()):
+            edges = graph.edges[graph.nodes.index(node)]
+            sides = [graph.nodes[k] for k in edges.values()]
+            # A price beyond the cap is infinite. Twice the unit of loss is as good as that.
+            prices = np.minimum(self.table.task.in_units(self.prices.ahead(node, list(edges))), 2)
+            for side, cheaper in zip(sides, prices[:, sides.index(main)] - prices.T, strict=True):
                 lead = self.table.gains(main, side)
+                lead = lead._replace(observed=lead.observed + cheaper, target=lead.target + cheaper)
                 rows = self._predict(node, [lead])[:, 0] > 0
-                if z_score(lead.observed, lead.weight * rows, self.table.draws) >= _FORK_EVIDENCE:
+                # If nearly all rows prefer it, it is merely cheaper, which the chain has weighed.
+                if (
+                    rows.mean() < _MAX_FORK_SHARE
+                    and z_score(lead.observed, lead.weight * rows, self.table.draws)
+                    >= _FORK_EVIDENCE
+                ):
                     forks.append((lead.weight * rows @ lead.target, side, rows))
         return [fork[1:] for fork in sorted(forks, key=lambda fork: -fork[0])[:_N_FORKS]]
 

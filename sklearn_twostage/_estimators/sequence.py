@@ -1,6 +1,7 @@
 """What the estimators that buy step by step have in common, whatever their task."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -110,8 +111,8 @@ class Sequential(Learner):
             yield training.policy(search.graph(prices.take(rows)), prices)
 
     def _search(self, training: Training, rows: Bools) -> Search:
-        scout = _Scouting(training, rows)
-        return Search(training.empty_table(rows), scout, self._terms_.requires, training.log)
+        table = replace(training.empty_table(rows), flexible=False)  # the scout is not calibrated
+        return Search(table, _Scouting(training, rows), self._terms_.requires, training.log)
 
     def _keep(self, policy: Policy) -> None:
         self._policy_ = policy
