@@ -71,6 +71,19 @@ class HeldOut:
             )
         return self._gains[node, later]
 
+    def in_hindsight(self, node: Node, later: Node, last: Floats) -> Gains:
+        """Return the gains as judged by the output at which each row ends, which knows the most.
+
+        A stage on the way may be too sure where it lacks a result, and so overrate its own gain.
+        """
+        gains, task, after = self.gains(node, later), self.task, self.views[later].output
+        now, then = task.decide(self.views[node].output), task.decide(after)
+        first, second = (
+            task.expected_loss(output, now) - task.expected_loss(output, then)
+            for output in (after, last)
+        )
+        return gains._replace(target=gains.target + _TRUST_FLEXIBLE * (second - first))
+
 
 def tuning_rows(bought: Bools, seed: int, size: int = MAX_TUNING_ROWS) -> Bools:
     """Sample the rows that bought something, and apart from them those that did not."""

@@ -32,11 +32,24 @@ def induct(graph: Graph, table: HeldOut, prices: Prices, predict: Predict) -> li
     nothing, rows = np.zeros(len(table.y)), np.arange(len(table.y))
     leaf = Outlook(nothing, nothing, np.full(len(rows), -1), np.empty((len(rows), 0)))
     outlooks = [leaf] * len(graph.nodes)
+    last = [table.views[node].output for node in graph.nodes]  # where the rows from each node end
+
+    def along(node: Node, child: int) -> Gains:
+        # Hindsight takes time, and the search gives little trust to outputs anyway.
+        if table.flexible and graph.edges[child]:
+            gains = table.in_hindsight(node, graph.nodes[child], last[child])
+        else:
+            gains = table.gains(node, graph.nodes[child])
+        later = outlooks[child]
+        return gains._replace(
+            observed=gains.observed + later.observed, target=gains.target + later.target
+        )
+
     for k, node in reversed(list(enumerate(graph.nodes))):
         if not graph.edges[k]:
             continue
         children = np.array(list(graph.edges[k].values()))
-        edges = [_with_outlook(table.gains(node, graph.nodes[j]), outlooks[j]) for j in children]
+        edges = [along(node, child) for child in children]
         ahead = table.task.in_units(prices.ahead(node, list(graph.edges[k])))
         forced = graph.must_buy and k == 0
         gains = predict(node, _against_best(edges, ahead) if forced else edges)
@@ -49,6 +62,10 @@ def induct(graph: Graph, table: HeldOut, prices: Prices, predict: Predict) -> li
         share = weight / np.where(goes, table.weights[node], 1)
         saved = (np.where(goes, gain - price + share * (x - gain), 0) for x in (observed, target))
         outlooks[k] = Outlook(next(saved), next(saved), np.where(goes, children[best], -1), gains)
+        for edge, child in enumerate(children if table.flexible else ()):
+            last[k] = np.where(
+                (goes & (best == edge) & (weight > 0))[:, None], last[child], last[k]
+            )
     return outlooks
 
 
@@ -61,9 +78,3 @@ def _against_best(edges: list[Gains], prices: Floats) -> list[Gains]:
     best = int((means - prices.mean(axis=0)).argmax())
     swing = np.where(edges[best].weight > 0, edges[best].target - means[best], 0)
     return [edge._replace(target=edge.target - swing) for edge in edges]
-
-
-def _with_outlook(gains: Gains, later: Outlook) -> Gains:
-    return gains._replace(
-        observed=gains.observed + later.observed, target=gains.target + later.target
-    )

@@ -99,7 +99,7 @@ def test_an_unusable_result_is_handed_back(model):
         model.acquire(CHEAP, lambda group, rows: NEW.iloc[rows[1:]][GROUPS[group]])
     assert len(caught.value.result) > 0
     assert not caught.value.acquisition.bought.any()
-    with pytest.raises(AcquisitionError, match="'shadow'.*infinity") as caught:
+    with pytest.raises(AcquisitionError, match=r"'shadow'.*infinity") as caught:
         model.acquire(CHEAP, Lab(NEW.assign(shadow=np.inf)))
     assert np.isinf(caught.value.acquisition.table.shadow).any()
 
