@@ -42,6 +42,8 @@ class HeldOut:
         The same number for copies of a row, which are no more evidence than one.
     flexible : bool
         Whether the outputs come from flexible learners, and not from one fixed kernel.
+    trust : float or None
+        The expected gain's share in the routers' target, if not the usual one.
     """
 
     task: Task
@@ -51,6 +53,7 @@ class HeldOut:
     folds: Folds
     draws: Ints
     flexible: bool = True
+    trust: float | None = None
     _gains: dict[tuple[Node, Node], Gains] = field(default_factory=dict)
 
     def loss(self, node: Node) -> Floats:
@@ -62,7 +65,7 @@ class HeldOut:
             now, then = task.decide(before), task.decide(after)
             observed = task.loss(self.y, now) - task.loss(self.y, then)
             expected = task.expected_loss(after, now) - task.expected_loss(after, then)
-            trust = _TRUST_FLEXIBLE if self.flexible else _TRUST_FIXED
+            trust = self.trust or (_TRUST_FLEXIBLE if self.flexible else _TRUST_FIXED)
             self._gains[node, later] = Gains(
                 self.weights[later] * (self.weights[node] > 0),
                 observed,

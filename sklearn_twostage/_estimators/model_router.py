@@ -18,9 +18,10 @@ from .._engine.graph import Node
 from .._engine.held_out import HeldOut
 from .._engine.loop import Trace
 from .._engine.search import Search
-from .._learners.agreement import Panel, Panels, fit_prior
+from .._learners.agreement import Panel, Panels
 from .._learners.foreign import seeded_clone
 from .._learners.outputs import OutputReader, find_answers
+from .._learners.prior import PriorFit
 from .._learners.view import View
 from .._tasks.models import NO_ANSWER, Models
 from .._typing import Bools, Cost, Floats, Ints, Seed, Table
@@ -28,12 +29,16 @@ from .buyer import MissingCostlyFeaturesError
 from .sequence import Sequential
 from .training import Training
 
+#: The expected gain's share in the routers' target. On language-model logs of under 1,000 rows, a
+#: share of 0.3 had 1% more risk, and a share of 1 a little more too.
+_TRUST = 0.75
+
 
 class _ModelTraining(Training):
     """Its stages are quick enough for the search to try the real ones."""
 
     def empty_table(self, rows: Bools) -> HeldOut:
-        return replace(super().empty_table(rows), flexible=False)
+        return replace(super().empty_table(rows), flexible=False, trust=_TRUST)
 
     @cached_property
     def panels(self) -> Panels:
@@ -42,20 +47,22 @@ class _ModelTraining(Training):
         answers = find_answers([origin.table for origin in origins], data.y)
         readers = list(map(OutputReader, origins, answers, data.bought[:, 1:].T))
         outputs = [read(origin.table) for read, origin in zip(readers, origins, strict=True)]
-        if template is None:
-            encoder, query = self._encode(0)
-        else:
-            template, encoder, query = seeded_clone(template, self.seed), None, data.cheap
         weights = np.column_stack([self.weight((m,)) for m in range(len(origins))])
-        prior = fit_prior(template, encoder, query, data.y, weights, self.folds)
+        fit = PriorFit(data.y, weights, self.folds)
+        if template is None:
+            prior = fit.of_ridge(*self._encode(0), self.seed)
+        else:
+            prior = fit.of_estimator(seeded_clone(template, self.seed), data.cheap, self.n_jobs)
         return Panels(prior, readers, outputs, data.y, self.folds)
 
     def fit_stages(self, nodes: Sequence[Node]) -> None:
+        tested = np.zeros(len(self.sample), dtype=bool)
+        tested[np.concatenate([test for _, test in self.folds])] = True
         for node in nodes:
             if node not in self.stages and (weight := self.weight(node)).any():
                 self.stages[node], view = self.panels.fit(node, self.weight)  # type: ignore[assignment]
                 self.table.views[node] = View(view.output[self.sample], view.columns[self.sample])
-                self.table.weights[node] = weight[self.sample]
+                self.table.weights[node] = (weight * tested)[self.sample]
 
 
 class _OwnScout:
@@ -124,7 +131,8 @@ class ModelRouter(Sequential):
         The names of the models, in the order of the columns of :meth:`purchases`. They are the
         columns of the loss table. An array's columns are in the order of `c`.
     answer_columns_ : dict
-        For each model that has one, the column that is compared with other models' answers.
+        For each model that has an answer to compare with others', a list of the columns that hold
+        it, or of the class scores that imply it.
     stages_ : dict
         From each tuple of models that a row may have called to its fitted stage. If you passed
         `stage`, the empty tuple has a dict with each model's clone of it.
@@ -253,14 +261,15 @@ class ModelRouter(Sequential):
 
     @property
     def answer_columns_(self) -> dict[Any, Any]:
-        """For each model that has one, the column that is compared with other models' answers."""
+        """For each model that has an answer to compare, the columns that hold or imply it."""
         models, layout, found = self.groups_, self._layout_, {}
         for panel in cast(Sequence[Panel], self._policy_.stages):
             for m, opinion in zip(panel.models, panel.opinions, strict=True):
-                name, j = layout.options[m], opinion.reader.answer
-                places = layout.positions[name].tolist() if layout.positions else None
-                if j is not None:
-                    found[models[m]] = (layout.costly[name].labels or places or range(j + 1))[j]
+                name, answer = layout.options[m], opinion.reader.answer
+                header = layout.costly[name]
+                places = layout.columns(name).tolist() if layout.positions else range(header.width)
+                if answer is not None:
+                    found[models[m]] = [(header.labels or places)[j] for j in answer.columns]
         return found
 
     def _trace(self, shelf: Shelf) -> Trace:

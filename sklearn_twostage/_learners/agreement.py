@@ -8,30 +8,23 @@ so it can be fitted to many sets of models and to a short log.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
-from sklearn.base import clone, is_classifier
-from sklearn.linear_model import Ridge
+from scipy.special import expit
 
 from .._data.folds import Folds
-from .._data.tables import StageInputs, copy_of, take_rows
-from .._typing import Floats, Table
-from .encoder import Encoder
-from .foreign import as_input_of, fit_weighted
-from .outputs import OutputReader, Outputs
+from .._data.tables import StageInputs
+from .._typing import Floats
+from .outputs import SAME_LOSS, OutputReader, Outputs
+from .prior import Prior
 from .view import View
 
 #: The precision of the Gaussian prior on the main terms of a logistic model, and those that are
 #: tried for its many details. The first switches the details off.
 _MAIN_PENALTY, _DETAIL_PENALTIES = 1.0, (1e6, 30.0, 3.0)
-#: Ridge penalties on the query, in rows. They are tried in turn until the held-out error rises.
-_QUERY_PENALTIES = (3e4, 3e3, 300.0, 30.0, 3.0, 0.3)
 #: Where the effect of a normal score may bend.
 _KINKS = np.array([-0.7, 0.0, 0.7])
-#: Agreeing models share one estimate if their losses differ by less than this share of the usual.
-_SAME_LOSS = 0.05
 
 
 class Terms(NamedTuple):
@@ -104,113 +97,11 @@ def _joint_terms(own: int, outputs: Sequence[Outputs], opinions: Sequence[Floats
             agree = 1.0 * (mine.answer == theirs.answer)
             differ = (1 - agree)[:, None]
             main += [agree, opinion * agree, opinion * differ[:, 0]]
+            for giver, taker in (mine, theirs), (theirs, mine):
+                if len(giver.classes):
+                    main.append(giver.support_for(taker.answer) * differ[:, 0])
             details += [opinions[own][:, None] * differ, mine.flags * differ, theirs.flags * differ]
     return Terms(opinions[own], np.column_stack(main), np.hstack(details))
-
-
-@dataclass(frozen=True)
-class Prior:
-    """Each model's loss given the query, less its mean, in units of log-odds."""
-
-    encoder: Encoder | None
-    predict: Callable[[Any], Floats] | None
-    mean: Floats
-
-    def __call__(self, query: Table) -> Floats:
-        if self.predict is None:
-            return np.zeros((query.shape[0], len(self.mean)))
-        columns = self.encoder.transform(StageInputs([query])) if self.encoder else query
-        return self.scaled(self.predict(columns))
-
-    def scaled(self, losses: Floats) -> Floats:
-        return logit(np.clip(losses, self.mean / 5, 1 - (1 - self.mean) / 5)) - logit(self.mean)
-
-
-@dataclass(frozen=True)
-class _Linear:
-    coef: Floats
-    intercept: Floats
-
-    def __call__(self, columns: Any) -> Floats:
-        return columns @ self.coef + self.intercept
-
-
-@dataclass(frozen=True)
-class _OwnEstimators:
-    """The user's estimator for each model, or a number where its loss never varied."""
-
-    estimators: list[Any]
-
-    def __call__(self, query: Table) -> Floats:
-        return np.column_stack([self._losses(own, query) for own in self.estimators])
-
-    @staticmethod
-    def _losses(estimator: Any, query: Table) -> Floats:
-        if isinstance(estimator, float):
-            return np.full(query.shape[0], estimator)
-        query = as_input_of(estimator, copy_of(query))
-        if is_classifier(estimator):
-            return estimator.predict_proba(query) @ estimator.classes_
-        return np.ravel(estimator.predict(query))
-
-
-def _fit_each(template: Any, table: Table, losses: Floats, weights: Floats) -> _OwnEstimators:
-    estimators = []
-    for loss, weight in zip(losses.T, weights.T, strict=True):
-        rows = np.flatnonzero(weight)
-        if len(np.unique(loss[rows])) < 2:
-            estimators.append(float(loss[rows].max(initial=0)))
-            continue
-        relative = weight[rows] / weight[rows].mean() if np.ptp(weight[rows]) else None
-        part = take_rows(table, rows)
-        estimators.append(fit_weighted(clone(template), part, loss[rows], relative))
-    return _OwnEstimators(estimators)
-
-
-def _out_of_fold(
-    template: Any, table: Table, losses: Floats, weights: Floats, folds: Folds, mean: Floats
-) -> Floats:
-    held_out = np.tile(mean, (len(losses), 1))
-    for train, test in folds:
-        fitted = _fit_each(template, take_rows(table, train), losses[train], weights[train])
-        held_out[test] = fitted(take_rows(table, test))
-    return held_out
-
-
-def fit_prior(
-    template: Any,
-    encoder: Encoder | None,
-    table: Table,
-    losses: Floats,
-    weights: Floats,
-    folds: Folds,
-) -> tuple[Prior, Floats]:
-    """Fit the user's estimator on the raw query, or a ridge on the encoded one.
-
-    Return it with its out-of-fold values. ``weights`` has a column for each model.
-    """
-    losses = np.where(weights > 0, losses, 0)
-    mean = ((weights * losses).sum(axis=0) + 0.005) / (weights.sum(axis=0) + 0.01)
-    best, predict = np.tile(mean, (len(losses), 1)), None
-    if template is not None:
-        best = _out_of_fold(template, table, losses, weights, folds, mean)
-        predict = _fit_each(template, table, losses, weights)
-    elif encoder is not None:
-        errors, ridge = [(weights * (best - losses) ** 2).sum()], None
-        for penalty in _QUERY_PENALTIES:
-            held_out = _out_of_fold(Ridge(penalty), table, losses, weights, folds, mean)
-            errors.append((weights * (held_out - losses) ** 2).sum())
-            if errors[-1] <= min(errors):
-                best, ridge = held_out, Ridge(penalty)
-            elif errors[-1] > 1.01 * min(errors):
-                break
-        if ridge is not None:
-            fitted = _fit_each(ridge, table, losses, weights).estimators
-            coef = [getattr(own, "coef_", np.zeros(table.shape[1])) for own in fitted]
-            intercept = [getattr(own, "intercept_", own) for own in fitted]
-            predict = _Linear(np.transpose(coef), np.array(intercept))
-    prior = Prior(encoder, predict, mean)
-    return prior, prior.scaled(best)
 
 
 @dataclass(frozen=True)
@@ -300,4 +191,4 @@ class Panels:
         losses = self.losses[weight > 0][:, models].T
         gaps = np.abs(losses[:, None] - losses)
         agree = (answers[:, None] == answers) & ~np.eye(len(models), dtype=bool)[..., None]
-        return bool(agree.any() and gaps[agree].mean() < _SAME_LOSS * gaps.mean())
+        return bool(agree.any() and gaps[agree].mean() < SAME_LOSS * gaps.mean())

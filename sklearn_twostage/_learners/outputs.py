@@ -1,8 +1,9 @@
 """Read what fixed models put out: an answer that can be compared, and numbers on any scale."""
 
+import unicodedata
 from collections.abc import Sequence
 from hashlib import blake2b
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +13,15 @@ from .._data.cells import as_category, measure
 from .._data.columns import ColumnReader
 from .._data.kinds import distinct_cells
 from .._data.tables import Origin, column_values, dense, take_columns
-from .._typing import Bools, Floats, Table
+from .._typing import Bools, Floats, Ints, Table
 
 #: Columns of a model that are tried as its answer: text, and then those with the fewest values.
 _N_CANDIDATES = 6
 #: Two columns hold answers if they agree on this share of the rows, and if the two models' losses
 #: are closer on those rows by this many standard errors.
 _LEAST_AGREEMENT, _ANSWER_EVIDENCE = 0.05, 3.0
+#: Agreeing models lose the same if their losses differ by less than this share of the usual.
+SAME_LOSS = 0.05
 #: The most frequent answers, or categories, get an indicator if they have this many rows.
 _MAX_LEVELS, _LEVEL_ROWS = 30, 10
 #: A number is replaced by its normal score among the training rows, read off these quantiles.
@@ -38,37 +41,66 @@ def fingerprints(values: np.ndarray) -> Floats:
 def _fingerprint(cell: Any) -> float:
     if (found := measure(cell)) is not None:
         return found[1]
-    text = " ".join(as_category(cell).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", as_category(cell)).casefold().split()).rstrip(".")
     digest = blake2b(text.encode(errors="backslashreplace"), digest_size=6).digest()
     return int.from_bytes(digest, "big") + 0.5
 
 
-def _candidates(table: Table) -> dict[int, Floats]:
+class Answer(NamedTuple):
+    """How to read a model's answer: from a cell, or from the scores that it gives the classes."""
+
+    columns: tuple[int, ...]  # of several, the highest stands for the answer
+    cut: float | None = None  # a single score means class 1 above this
+
+    @property
+    def implied(self) -> bool:
+        return len(self.columns) > 1 or self.cut is not None
+
+    def scores(self, numbers: Floats) -> Floats:
+        """Return a column for each class, given the numbers in ``columns``."""
+        scores = np.clip(numbers, -_LARGEST, _LARGEST)
+        return scores if self.cut is None else np.hstack([np.full_like(scores, self.cut), scores])
+
+
+def _highest(scores: Floats) -> Floats:
+    return np.where(np.isnan(scores).any(axis=1), np.nan, scores.argmax(axis=1))
+
+
+def _candidates(table: Table) -> dict[Answer, Floats]:
     columns = [column_values(table, j)[0] for j in range(table.shape[1])]
     prints = list(map(fingerprints, columns))
     rank = [(v.dtype != object, len(np.unique(p))) for v, p in zip(columns, prints, strict=True)]
     varied = sorted((j for j in range(len(rank)) if rank[j][1] > 1), key=rank.__getitem__)
-    return {j: prints[j] for j in varied[:_N_CANDIDATES]}
+    found = {Answer((j,)): prints[j] for j in varied[:_N_CANDIDATES]}
+    numbers = tuple(j for j, values in enumerate(columns) if values.dtype.kind == "f")
+    if numbers:  # a probability, a logit, or one of these for each class
+        values = np.column_stack([columns[j] for j in numbers])
+        is_probability = not ((values < 0) | (values > 1)).any()
+        answer = Answer(numbers, None if len(numbers) > 1 else 0.5 * is_probability)
+        found[answer] = _highest(answer.scores(values))
+    return found
 
 
-def find_answers(tables: Sequence[Table], losses: Floats) -> list[int | None]:
-    """Return the position of each model's answer: the column where agreeing means losing alike."""
+def find_answers(tables: Sequence[Table], losses: Floats) -> list[Answer | None]:
+    """Find each model's answer among its outputs: that on which agreeing means losing alike."""
     candidates = [_candidates(dense(table)) for table in tables]
-    evidence = [np.zeros(table.shape[1]) for table in tables]
+    evidence = [dict.fromkeys([None, *own], 0.0) for own in candidates]
     for a, b in combinations(range(len(tables)), 2):
         gap = np.abs(losses[:, a] - losses[:, b])
         known = ~np.isnan(gap)
-        if not known.any() or not gap[known].std():
+        if not known.any() or not (gap := gap[known]).std():
             continue
-        gap = (gap[known] - gap[known].mean()) / gap[known].std()
-        for i, mine in candidates[a].items():
-            for j, theirs in candidates[b].items():
-                agree = (mine == theirs)[known]
-                if _LEAST_AGREEMENT <= agree.mean() < 1:
-                    z = -(gap @ agree) / agree.std() / np.sqrt(len(gap))
-                    evidence[a][i] += z * (z >= _ANSWER_EVIDENCE)
-                    evidence[b][j] += z * (z >= _ANSWER_EVIDENCE)
-    return [int(own.argmax()) if own.any() else None for own in evidence]
+        for (i, mine), (j, theirs) in product(candidates[a].items(), candidates[b].items()):
+            agree = (mine == theirs)[known]
+            if not _LEAST_AGREEMENT <= agree.mean() < 1:
+                continue
+            z = -np.corrcoef(gap, agree)[0, 1] * np.sqrt(len(gap))
+            # Two high confidences go with equal losses too, but not without exception.
+            is_exact = gap[agree].mean() < SAME_LOSS * gap.mean()
+            if z >= _ANSWER_EVIDENCE and (is_exact or not (i.implied or j.implied)):
+                evidence[a][i] += z
+                evidence[b][j] += z
+    return [max(own, key=own.__getitem__) for own in evidence]
 
 
 def _levels(values: Floats) -> Floats:
@@ -95,9 +127,12 @@ class Outputs(NamedTuple):
     answer: Floats  # a fingerprint, or NaN
     scores: Floats  # each number's normal score
     flags: Floats  # indicators of the frequent answers, of categories and of gaps
+    classes: Floats  # the answers for which the model puts out a number each, if it does
+    class_columns: Ints  # the places of those numbers in scores
 
-    def take(self, rows: Any) -> "Outputs":
-        return Outputs(*(part[rows] for part in self))
+    def support_for(self, answer: Floats) -> Floats:
+        """Return the score that the model gave to any answer in each row."""
+        return (self.scores[:, self.class_columns] * (answer[:, None] == self.classes)).sum(axis=1)
 
 
 class OutputReader:
@@ -107,40 +142,59 @@ class OutputReader:
     between -1e-6 and -1e-3 as between -1 and -5.
     """
 
-    def __init__(self, origin: Origin, answer: int | None, rows: Bools) -> None:
+    def __init__(self, origin: Origin, answer: Answer | None, rows: Bools) -> None:
         table, self.answer = dense(origin.table), answer
         self.others = np.arange(table.shape[1])
-        self.answers = np.empty(0)
-        if answer is not None:
-            values = column_values(table, answer)[0]
-            self.answers = _levels(fingerprints(values)[rows])
+        if answer is not None and not answer.implied:
+            values = column_values(table, answer.columns[0])[0]
             if values.dtype == object or len(np.unique(values[rows])) <= _MAX_LEVELS:
-                self.others = np.delete(self.others, answer)
+                self.others = np.delete(self.others, answer.columns[0])
         rest = take_columns(table, self.others)
         places = self.others if origin.positions is None else origin.positions[self.others]
         self.reader = _UnboundedReader().fit(rest, None, Origin(origin.name, rest, places))
-        cells = self._cells(table)[rows].T
-        present, named = ~np.isnan(cells), self.reader.categorical
-        seen = [(j, cells[j]) for j in np.flatnonzero(present.any(axis=1)).tolist()]
-        self.scales = {j: _normal_scores(values) for j, values in seen if not named[j]}
-        self.levels = {j: _levels(values) for j, values in seen if named[j]}
-        self.gaps = np.flatnonzero(present.any(axis=1) & ~present.all(axis=1))
+        answers, cells = (part[rows] for part in self._cells(table))
+        present = ~np.isnan(cells)
+        named = np.flatnonzero(self.reader.categorical)
+        seen = {j: cells[:, j] for j in np.flatnonzero(present.any(axis=0)).tolist()}
+        self.scales = {j: _normal_scores(values) for j, values in seen.items() if j not in named}
+        self.levels = {j: _levels(values) for j, values in seen.items() if j in named}
+        self.gaps = np.flatnonzero(present.any(axis=0) & ~present.all(axis=0))
+        self.answers = _levels(answers)
+        self.classes = _class_columns(self.answers, answers, self._scores(cells))
 
-    def _cells(self, table: Table) -> Floats:
-        if not len(self.others):
-            return np.empty((table.shape[0], 0))
-        rest = table if len(self.others) == table.shape[1] else take_columns(table, self.others)
-        return self.reader.transform(rest)
-
-    def __call__(self, table: Table) -> Outputs:
-        cells = self._cells(dense(table))
-        answer = np.full(len(cells), np.nan)
+    def _cells(self, table: Table) -> tuple[Floats, Floats]:
+        """Return the answers, and the other columns as numbers."""
+        answer, cells = np.full(table.shape[0], np.nan), np.empty((table.shape[0], 0))
+        if len(self.others):
+            rest = table if len(self.others) == table.shape[1] else take_columns(table, self.others)
+            cells = self.reader.transform(rest)
+        if self.answer is not None and self.answer.implied:
+            scores = self.answer.scores(cells[:, self.answer.columns])
+            lead = np.diff(np.sort(scores, axis=1)[:, -2:])  # which serves as the confidence
+            return _highest(scores), np.hstack([cells, lead])
         if self.answer is not None:
-            answer = fingerprints(column_values(table, self.answer)[0])
+            answer = fingerprints(column_values(table, self.answer.columns[0])[0])
+        return answer, cells
+
+    def _scores(self, cells: Floats) -> Floats:
         scores = np.zeros((len(cells), len(self.scales)))
         for k, (j, scale) in enumerate(self.scales.items()):
             scores[:, k] = np.interp(cells[:, j], *scale)
         scores[np.isnan(scores)] = 0
+        return scores
+
+    def __call__(self, table: Table) -> Outputs:
+        answer, cells = self._cells(dense(table))
         flags = [answer[:, None] == self.answers, np.isnan(cells[:, self.gaps])]
         flags += [cells[:, [j]] == levels for j, levels in self.levels.items()]
-        return Outputs(answer, scores, np.hstack(flags, dtype=np.float64))
+        flags = np.hstack(flags, dtype=np.float64)
+        return Outputs(answer, self._scores(cells), flags, *self.classes)
+
+
+def _class_columns(levels: Floats, answers: Floats, scores: Floats) -> tuple[Floats, Ints]:
+    """Pair each answer with the score that is highest when it is given, if each has its own."""
+    if 2 < len(levels) <= scores.shape[1]:  # of two classes, one's score tells the other's
+        columns = np.array([scores[answers == level].mean(axis=0).argmax() for level in levels])
+        if len(set(columns)) == len(columns):
+            return levels, columns
+    return np.empty(0), np.empty(0, dtype=np.intp)

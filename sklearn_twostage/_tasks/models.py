@@ -9,8 +9,6 @@ from .base import Doubt, Task
 
 #: The decision of a row that no model has answered. It loses as much as the worst answer.
 NO_ANSWER = -1
-#: Keeps one confident mistake from dominating the log loss.
-_LEAST_PROBABILITY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -44,10 +42,9 @@ class Models(Task):
         return np.minimum(_chosen(output, decision), 1)
 
     def surprise(self, y: Floats, output: Floats) -> Floats:
-        decision = self.decide(output)
-        loss, expected = self.loss(y, decision), self.expected_loss(output, decision)
-        chances = np.log(np.array([expected, 1 - expected]) + _LEAST_PROBABILITY)
-        return -loss * chances[0] - (1 - loss) * chances[1]
+        # Stages judge different answers, so their log losses can't be compared. They have so few
+        # coefficients that the loss which they expect out of fold can stand in.
+        return self.expected_loss(output, self.decide(output))
 
     def doubt(self, output: Floats) -> Doubt:
         # So few terms make a router little more than a threshold, which is all that a log of some
