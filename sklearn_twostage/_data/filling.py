@@ -17,8 +17,6 @@ from .tables import (
     take_columns,
 )
 
-dense_column = column_values
-
 
 def with_columns(table: Table, labels: list[str]) -> Table:
     """Return a frame with these columns in this order. Those that it lacks are missing."""

@@ -19,6 +19,8 @@ from .cells import declared_words, is_missing
 
 #: A sparse block up to this width is treated exactly like its dense form.
 MAX_DENSE_COLUMNS = 500
+#: narwhals' class for each native type met so far. Asking anew would slow a single row down.
+_TYPES: dict[tuple[type, str], Any] = {}
 
 
 def _belongs_to(library: Any, data: Any) -> bool:
@@ -30,12 +32,8 @@ def is_pandas(data: Any) -> bool:
     return _belongs_to(nw.dependencies.get_pandas(), data)
 
 
-def is_polars(data: Any) -> bool:
-    return _belongs_to(nw.dependencies.get_polars(), data)
-
-
 def is_frame(data: Any) -> bool:
-    return is_pandas(data) or is_polars(data)
+    return is_pandas(data) or _belongs_to(nw.dependencies.get_polars(), data)
 
 
 def library_of(*tables: Table) -> Any:
@@ -116,21 +114,19 @@ def column_labels(table: Table) -> tuple[Any, ...] | None:
     return tuple(table.columns) if is_frame(table) else None
 
 
-def _by_position(table: Table) -> Any:
-    return table.iloc if is_pandas(table) else table
-
-
 def take_rows(table: Table, rows: Ints | slice) -> Table:
     """Select rows by position."""
-    return _by_position(table)[rows]
+    return table.iloc[rows] if is_pandas(table) else table[rows]
 
 
 def take_columns(table: Table, positions: Ints) -> Table:
     """Select columns by position. Neighbouring columns of an array come as a view."""
-    if not len(positions) and not is_pandas(table):  # polars would forget how many rows it has
+    if is_pandas(table):
+        return table.iloc[:, positions]
+    if not len(positions):  # polars would forget how many rows it has
         return np.empty((table.shape[0], 0))
-    if is_frame(table):
-        return _by_position(table)[:, positions.tolist()]
+    if is_frame(table):  # several times quicker than indexing, which plans a query
+        return type(table)([table.to_series(j) for j in positions.tolist()])
     if (np.diff(positions) == 1).all():
         return table[:, positions[0] : positions[-1] + 1]
     return table[:, positions]
@@ -138,7 +134,7 @@ def take_columns(table: Table, positions: Ints) -> Table:
 
 def copy_of(table: Table) -> Table:
     """Return a table that no later change to this one can reach."""
-    return table.clone() if is_polars(table) else table.copy()
+    return table.copy() if hasattr(table, "copy") else table.clone()
 
 
 def column_values(table: Table, position: int) -> tuple[np.ndarray, bool]:
@@ -147,19 +143,20 @@ def column_values(table: Table, position: int) -> tuple[np.ndarray, bool]:
         return table[:, [position]].toarray()[:, 0], False
     if not is_frame(table):
         return table[:, position], False
-    native = _by_position(table)[:, position]
+    native = table.iloc[:, position] if is_pandas(table) else table.to_series(position)
     if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
         return native.to_numpy(np.float64), False
-    column = nw.from_native(native, series_only=True)
-    dtype = column.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        return column.cast(nw.Float64).to_numpy(), False
-    if isinstance(dtype, nw.Date | nw.Datetime | nw.Duration):
-        return column.to_numpy(), False
+    key = type(native.dtype), getattr(native.dtype, "name", "")
+    if (dtype := _TYPES.get(key)) is None:
+        dtype = _TYPES[key] = type(nw.from_native(native, series_only=True).dtype)
+    if dtype.is_numeric() or dtype is nw.Boolean:
+        return nw.from_native(native, series_only=True).cast(nw.Float64).to_numpy(), False
+    if issubclass(dtype, nw.Date | nw.Datetime | nw.Duration):
+        return nw.from_native(native, series_only=True).to_numpy(), False
     cells = np.fromiter(native.to_list(), dtype=object, count=len(native))
     if is_pandas(native):  # which has several ways to say None
         cells[native.array.isna()] = None
-    return cells, isinstance(dtype, nw.Categorical | nw.Enum)
+    return cells, issubclass(dtype, nw.Categorical | nw.Enum)
 
 
 def plain_numbers(table: Table) -> Bools:

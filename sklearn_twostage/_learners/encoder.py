@@ -48,7 +48,7 @@ def _find_wild(
         cells[:: 1 + len(cells) // _SAMPLED_ROWS],
         (np.fmin.reduce(cells), np.fmax.reduce(cells)),
     )
-    for j in np.flatnonzero(numeric):
+    for j in np.flatnonzero(numeric).tolist():
         distinct = np.unique(sample[:, j])
         distinct = distinct[~np.isnan(distinct)] / 2  # halves, whose differences cannot overflow
         n_outer = max(min(len(distinct) // 4, max(2, len(distinct) // 100)), 1)

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from .._data.cells import is_missing
 from .._data.checks import check_number
-from .._data.filling import dense_column, fill
+from .._data.filling import fill
 from .._data.header import listing
-from .._data.tables import as_table, column_labels, take_columns, take_rows
+from .._data.tables import as_table, column_labels, column_values, take_columns, take_rows
 from .._estimators.unwrap import cheap_positions, unwrap
 from .._typing import Floats, Ints, Table
 from ._plotting import check_two_stage, get_axes
@@ -233,7 +233,7 @@ def _read_features(features: Any, table: Table) -> list[int]:
 
 def _cells(table: Table, j: int) -> np.ndarray:
     """Return a column as floats with NaN, or else as objects with None."""
-    values, declared = dense_column(table, j)
+    values, declared = column_values(table, j)
     if values.dtype.kind in "biuf":
         return values.astype(np.float64)
     cells = [None if is_missing(cell) else cell for cell in values]
