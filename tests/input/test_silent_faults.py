@@ -99,7 +99,7 @@ def test_a_declared_category_is_a_value_whatever_it_spells(library):
 
     fitted = make(costly_features=["lab"]).fit(library(table("NA")), Y)
     expected = make(costly_features=["lab"]).fit(table("US"), Y).predict_proba(table("US"))
-    text = table("NA").astype({"lab": str})
+    text = table("NA").astype({"lab": object})
     np.testing.assert_allclose(fitted.predict_proba(library(table("NA"))), expected)
     np.testing.assert_allclose(fitted.predict_proba(library(text)), expected)
     done = fitted.acquire(library(text[CHEAP]), lambda _, rows: text.lab.to_numpy()[rows])
