@@ -8,6 +8,7 @@ from ._estimators.classifier import TwoStageClassifier
 from ._estimators.model_router import ModelRouter
 from ._estimators.multi_stage import MultiStageClassifier
 from ._estimators.path import TwoStageClassifierCV, cost_path
+from ._estimators.recall import GuaranteedRecall
 from ._estimators.regressors import MultiStageRegressor, TwoStageRegressor
 from ._quantizers import OptimalQuantizer, QuantizedClassifier, SurrogateDivergence
 
@@ -17,6 +18,7 @@ __all__ = [
     "Acquisition",
     "AcquisitionError",
     "BudgetedDeferral",
+    "GuaranteedRecall",
     "MissingCostlyFeaturesError",
     "ModelRouter",
     "MultiStageClassifier",

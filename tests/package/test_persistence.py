@@ -31,6 +31,7 @@ TODAY = [
     case(ts.TwoStageClassifier(cv=2, **SHARED)),
     case(ts.TwoStageClassifierCV([0.05], price=0.05, **LINEAR)),
     case(ts.BudgetedDeferral(ts.TwoStageClassifier(**LINEAR), 0.2, cv=2)),
+    case(ts.GuaranteedRecall(ts.TwoStageClassifier(**LINEAR), 0.9, cv=2)),
     case(ts.MultiStageClassifier(cv=2, **SHARED)),
     case(ts.ModelRouter(0.05, costly_features={0: [2]}, random_state=0), y=NUMBERS[:, 2:] > 0),
     case(ts.TwoStageRegressor(cv=2, **SHARED)),

@@ -8,7 +8,8 @@ import pytest
 from public_objects import public_modules, public_objects
 
 NAMES = {
-    "": "Acquisition AcquisitionError BudgetedDeferral MissingCostlyFeaturesError ModelRouter "
+    "": "Acquisition AcquisitionError BudgetedDeferral GuaranteedRecall "
+    "MissingCostlyFeaturesError ModelRouter "
     "MultiStageClassifier MultiStageRegressor OptimalQuantizer QuantizedClassifier "
     "SurrogateDivergence TwoStageClassifier TwoStageClassifierCV TwoStageRegressor cost_path",
     ".baselines": "ConfidenceCascade CrossEntropyTwoStage LearningToDefer",
