@@ -10,7 +10,8 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.checks import check_number
-from .._data.tables import as_table
+from .._data.suspects import warn_if_row_numbers
+from .._data.tables import Origin, as_table
 from .._state import VersionedEstimator, atomic_fit
 from .._typing import Floats, Ints, Seed, Table
 from ..divergence import universally_equivalent
@@ -151,6 +152,8 @@ class QuantizedClassifier(
         self.classes_ = labels.classes
         self._features_ = Features(table, self.categorical_features)
         self._features_.header.publish(self)
+        if table.shape[1] > 1:  # a lone column is there on purpose
+            warn_if_row_numbers(Origin("X", table), labels.codes, np.arange(table.shape[0]))
         columns = self._features_.typed_columns(table)
         features = [Feature.of(values, categorical, labels) for values, categorical in columns]
 

@@ -14,7 +14,12 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_twostage import MultiStageClassifier, OptimalQuantizer, TwoStageClassifier
+from sklearn_twostage import (
+    MultiStageClassifier,
+    OptimalQuantizer,
+    QuantizedClassifier,
+    TwoStageClassifier,
+)
 from sklearn_twostage._data.columns import ColumnReader
 from sklearn_twostage._data.costs import read_cost_matrix
 from sklearn_twostage.inspection import predict_on_demand
@@ -143,8 +148,9 @@ def test_codes_and_addresses_are_plain_categories(form):
 
 def test_a_row_number_is_named_only_if_it_predicts_y():
     numbered = TABLE.assign(id=np.argsort(np.argsort(Y)))
-    with warns_once("Column 'id' of X looks like a row number"):
-        make().fit(numbered[::2], Y[::2])
+    for estimator in (make(), QuantizedClassifier(n_restarts=0)):
+        with warns_once("Column 'id' of X looks like a row number"):
+            estimator.fit(numbered[::2], Y[::2])
     make().fit(TABLE.assign(id=np.arange(N), years=(40 + 10 * TABLE.age).round()), Y)
 
 
