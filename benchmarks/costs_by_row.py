@@ -70,7 +70,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder")
     (table,) = (t for t in load_tables(parser.parse_args().folder) if t.name == "credit_default")
-    table = table._replace(y=np.unique(table.y, return_inverse=True)[1])
+    table = table._replace(y=1 * (table.y == "default"))
     risks = {}
     for seed in range(3):
         X, X_test, y, y_test = split(table, seed)

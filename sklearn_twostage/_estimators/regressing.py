@@ -23,6 +23,8 @@ class Regressing(Buyer, RegressorMixin):
 
     def _make_task(self, y: Floats, cheap: Table, weight: Floats) -> tuple[Numbers, Floats]:
         check_choice(self.loss, "loss", POWERS)
+        if len(y) < 2:
+            raise ValueError("Cross-fitting needs two rows of positive weight, but got 1 sample.")
         return Numbers.of(y, weight, POWERS[self.loss]), y
 
     def _keep_task(self, task: Numbers) -> None:

@@ -1,7 +1,7 @@
 """From training rows to plain stages and their held-out table, for any task and any graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from .._engine.prices import Prices
 from .._learners.crossfit import Targets, run_jobs
 from .._learners.encoder import Encoder
 from .._learners.features import map_rows
+from .._learners.levels import with_levels
 from .._learners.stage import Planner, Stage, side_by_side
 from .._learners.view import View
 from .._typing import Bools, Floats, Matrix
@@ -68,6 +69,10 @@ class Training:
         lenient = self.templates[1] is not None and (block > 0 or self.templates[0] is not None)
         encoder = Encoder(lenient=lenient).fit(inputs, self.data.weight[has])
         encoded = map_rows(lambda rows: encoder.transform(inputs.take(rows)), len(inputs))
+        if self.data.classes is None and self.data.y.ndim == 1:
+            targets = Targets.of(self.data, has, self.folds)
+            targets = replace(targets, y=self.data.task.as_numbers(self.data.y)[has, 0])
+            encoder, encoded = with_levels(encoder, encoded, targets, self.seed)
         return encoder, spread(encoded, has)
 
     def columns(self, node: Node, rows: Bools) -> Matrix:

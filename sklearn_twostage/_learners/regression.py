@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import nnls
 from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
 
 from .._data.tables import copy_of, take_rows
-from .._tasks.numbers import Numbers, as_output
-from .._typing import Bools, Floats, Ints, Table
+from .._tasks.numbers import Numbers, quantile, reach
+from .._typing import Bools, Floats, Ints, Matrix, Table
 from .blend import blend_jobs
+from .combination import Combination, Spread, fit_combination, fit_spread
 from .crossfit import Job, Piece, Scorer, Targets, assemble
 from .foreign import (
     as_input_of,
@@ -24,6 +25,24 @@ from .foreign import (
     with_categories,
 )
 from .stage import FEW_ROWS, Plan
+
+Fold: TypeAlias = tuple[Ints, Ints]
+
+#: Where the blend can't work, ridge regressions with these penalties stand in for its learners.
+_PENALTIES = (1.0, 20.0)
+#: y is skewed if one tail is this many times as long as the other. Its tails are heavy if this
+#: share of its variance lies beyond twice the size that nine in ten values stay within.
+_SKEW, _TAIL_SHARE = 2.5, 0.15
+#: Damping cuts a skewed y off at this multiple of what counts as far out.
+_BEYOND = 3.0
+#: Few and small trees, since they only have to add what the mean does not tell of the median.
+_MEDIAN_TREES = {
+    "loss": "absolute_error",
+    "learning_rate": 0.2,
+    "max_iter": 40,
+    "max_leaf_nodes": 12,
+    "early_stopping": False,
+}
 
 
 @dataclass(frozen=True)
@@ -44,12 +63,19 @@ class RegressorScorer:
         return predicted.reshape(-1, 1)
 
 
-def _fit(regressor: Any, table: Table, targets: Targets, fold: tuple[Ints, Ints] | None) -> Piece:
-    rows = np.arange(len(targets.y)) if fold is None or not len(fold[0]) else fold[0]
+def _training_rows(targets: Targets, fold: Fold | None) -> Ints:
+    return np.arange(len(targets.y)) if fold is None or not len(fold[0]) else fold[0]
+
+
+def _fit(regressor: Any, table: Table, targets: Targets, fold: Fold | None) -> Piece:
+    rows = _training_rows(targets, fold)
     part, weight = take_rows(table, rows), targets.relative_weight(rows)
     regressor = clone(regressor)
     fit_weighted(regressor, part, targets.y[rows], weight, groups=targets.groups_of(rows))
-    scorer = RegressorScorer(regressor, categories_of(table))
+    return _piece(RegressorScorer(regressor, categories_of(table)), table, fold)
+
+
+def _piece(scorer: Scorer, table: Table, fold: Fold | None) -> Piece:
     if fold is None:
         return Piece(model=scorer)
     return Piece([(fold[1], scorer(take_rows(table, fold[1])))])
@@ -62,19 +88,14 @@ def regressor_jobs(regressor: Any, table: Table, targets: Targets) -> list[Job]:
 
 @dataclass(frozen=True)
 class PooledNumbers:
-    """A weighted sum of some regressors' predictions, and its expected loss."""
+    """Some regressors' predictions combined, with the loss to expect of the result."""
 
     scorers: list[Scorer]
-    coef: Floats
-    intercept: float
-    mean_loss: float
+    combination: Combination
+    spread: Spread
 
     def __call__(self, table: Table) -> Floats:
-        return self.output(np.hstack([scorer(table) for scorer in self.scorers]))
-
-    def output(self, predictions: Floats) -> Floats:
-        location = predictions @ self.coef + self.intercept
-        return as_output(location, np.full(len(location), self.mean_loss), self.mean_loss)
+        return self.spread(self.combination(np.hstack([scorer(table) for scorer in self.scorers])))
 
     @property
     def estimator(self) -> Any:
@@ -86,25 +107,90 @@ def plan_numbers(task: Numbers, template: Any, table: Table, targets: Targets, s
     standard = replace(targets, y=task.standard(targets.y))
     if template is not None:
         jobs = [regressor_jobs(seeded_clone(template, seed), table, targets)]
-    elif sparse.issparse(table) or len(table) < FEW_ROWS or not targets.folds or not table.any():
-        jobs = [regressor_jobs(Ridge(), table, standard)]
-    else:
-        jobs = blend_jobs(table, standard, seed)
-    return Plan(jobs, partial(_pool, task, standard, template is not None))
+        as_given = Combination(np.array([1 / task.scale]), -task.centre / task.scale)
+        return Plan(jobs, partial(_pool, task.power, standard, as_given))
+    is_few = targets.weight.sum() < FEW_ROWS - 0.5  # the weights add up to the effective rows
+    is_plain = is_few or sparse.issparse(table) or not targets.folds or not table.any()
+    learn = partial(_ridge_jobs, table) if is_plain else partial(blend_jobs, table, seed=seed)
+    jobs = learn(standard)
+    if task.power == 1 and not is_plain:  # all the others estimate the mean
+        median = HistGradientBoostingRegressor(random_state=seed, **_MEDIAN_TREES)
+        jobs.append(regressor_jobs(median, table, standard))
+    if damping := Damping.of(standard.y, targets.weight):
+        damped = learn(replace(targets, y=damping(standard.y)))
+        jobs += [[partial(_undamped, job, damping) for job in own] for own in damped]
+    return Plan(jobs, partial(_pool, task.power, standard, None))
+
+
+def _ridge_jobs(table: Table, targets: Targets) -> list[list[Job]]:
+    folds = (None, *targets.folds)
+    return [[partial(_fit_ridge, a, table, targets, fold) for fold in folds] for a in _PENALTIES]
+
+
+def _fit_ridge(alpha: float, table: Matrix, targets: Targets, fold: Fold | None) -> Piece:
+    rows = _training_rows(targets, fold)
+    ridge = Ridge(alpha).fit(table[rows], targets.y[rows], targets.weight[rows])
+    return _piece(RegressorScorer(ridge, {}), table, fold)
+
+
+@dataclass(frozen=True)
+class Damping:
+    """A scale on which heavy tails are light: linear near ``origin``, and logarithmic far from it.
+
+    Learners get y both ways, and their held-out errors decide which way counts.
+    """
+
+    origin: float
+    width: float
+    bounds: Floats
+
+    @classmethod
+    def of(cls, y: Floats, weight: Floats) -> "Damping | None":
+        """Return None if y is neither skewed nor heavy in its tails."""
+        low, middle, high = (quantile(y, weight, share) for share in (0.02, 0.5, 0.98))
+        usual = quantile(size := np.abs(y - middle), weight, 0.9)
+        far = reach(y - middle, weight)
+        bounds = np.clip([y.min(), y.max()], middle - _BEYOND * far, middle + _BEYOND * far)
+        if min(high - middle, middle - low) * _SKEW < max(high - middle, middle - low):
+            # Such a y is often a product, which the logarithm from its short end makes a sum.
+            origin = low if high - middle > middle - low else high
+            return cls(origin, abs(middle - origin) / 3 or (high - low) / 10, bounds)
+        if weight @ np.minimum(size, 2 * usual) ** 2 < (1 - _TAIL_SHARE) * (weight @ size**2):
+            return cls(middle, usual or far, middle + (2 * usual or far) * np.array([-1, 1]))
+        return None
+
+    def __call__(self, y: Floats) -> Floats:
+        return np.arcsinh((np.clip(y, *self.bounds) - self.origin) / self.width)
+
+    def inverse(self, damped: Floats) -> Floats:
+        return self.origin + self.width * np.sinh(np.clip(damped, *self(self.bounds)))
+
+
+@dataclass(frozen=True)
+class UndampedScorer:
+    scorer: Scorer
+    damping: Damping
+
+    def __call__(self, table: Table) -> Floats:
+        return self.damping.inverse(self.scorer(table))
+
+
+def _undamped(job: Job, damping: Damping) -> Piece:
+    piece = job()
+    held_out = [(rows, damping.inverse(damped)) for rows, damped in piece.held_out]
+    return Piece(held_out, piece.model and UndampedScorer(piece.model, damping))
 
 
 def _pool(
-    task: Numbers, targets: Targets, is_own: bool, pieces: list[list[Piece]]
+    power: int, targets: Targets, combination: Combination | None, pieces: list[list[Piece]]
 ) -> tuple[PooledNumbers, Floats, Bools]:
     scorers, held_out, tested = zip(*(assemble(own, targets) for own in pieces), strict=True)
-    predictions, weight = np.hstack(held_out), tested[0] * targets.weight
-    coef, intercept = np.ones(1), 0.0
-    if is_own:
-        coef, intercept = coef / task.scale, -task.centre / task.scale
-    elif len(scorers) > 1:
-        root = np.sqrt(weight)
-        coef = nnls(predictions * root[:, None], root * targets.y)[0]
-    losses = np.abs(targets.y - predictions @ coef - intercept) ** task.power
-    mean_loss = float(np.average(losses, weights=weight)) if weight.any() else 1.0
-    pooled = PooledNumbers(list(scorers), coef, intercept, mean_loss)
-    return pooled, pooled.output(predictions), tested[0]
+    predictions, kept = np.hstack(held_out), list(range(len(scorers)))
+    rows = tested[0] if tested[0].any() else ~tested[0]
+    y, weight = targets.y[rows], targets.weight[rows]
+    if combination is None:
+        kept, combination = fit_combination(predictions[rows], y, weight, power)
+    location = combination(predictions[:, kept])
+    spread = fit_spread(location[rows], y, weight, power)
+    pooled = PooledNumbers([scorers[k] for k in kept], combination, spread)
+    return pooled, spread(location), tested[0]

@@ -1,7 +1,7 @@
 """Regression. An output holds a location, its expected loss, and how that compares with other rows.
 
 y and decisions are in the user's units. Locations are in the task's *standard* units, in which the
-best constant is 0 and loses 1, so that no learner depends on the unit of y.
+median is 0 and the best constant loses 1, so that no learner depends on the unit of y.
 """
 
 from dataclasses import dataclass
@@ -20,8 +20,14 @@ _PLACES = 9
 _LEAST_LOSS = 1e-18
 #: Where the basis bends, in the logarithm of a row's expected loss over the mean one.
 _KNOTS = np.array([-3, -1.5, -0.75, 0, 0.75, 1.5, 3])
-#: An error counts as far out from this many times the size that nine in ten errors stay within.
-_FAR = 4.0
+#: A value is far out beyond this multiple of the size that all but this share of them stay within.
+#: Normal errors never are, and neither are rare events that make up much of a mean.
+_FAR, _OUTER_SHARE = 2.0, 0.005
+#: From 50 rows on, that share leaves out at least this many.
+_OUTER_ROWS = 2
+#: A tail starts at this multiple of the size that nine in ten errors stay within, and is one-sided
+#: if its mean is this many standard errors from zero.
+_NEAR, _SKEW_EVIDENCE = 2.0, 2.5
 
 
 def best_constant(y: Floats, weight: Floats, power: int) -> float:
@@ -38,10 +44,20 @@ def quantile(values: Floats, weight: Floats, share: float) -> float:
 
 
 def reach(errors: Floats, weight: Floats) -> float:
-    """Return the size beyond which one of these errors is far out. Normal errors never are."""
-    size = np.abs(errors)
-    usual = max(quantile(size, weight, 0.9), float(np.average(size, weights=weight)))
-    return max(_FAR * usual, 10.0**-_PLACES)
+    """Return the size beyond which one of these errors is far out."""
+    size, outer = np.abs(errors), max(_OUTER_SHARE, _OUTER_ROWS / max(len(errors), 50))
+    return _FAR * (quantile(size, weight, 1 - outer) or float(size.max()) or 1.0)
+
+
+def noise_limit(errors: Floats, weight: Floats) -> float:
+    """Return the size beyond which errors are taken for noise.
+
+    Tails that go both ways are noise, and are cut short. A one-sided tail is part of the mean.
+    """
+    far, near = reach(errors, weight), _NEAR * quantile(np.abs(errors), weight, 0.9)
+    excess = weight * (np.clip(errors, -far, far) - np.clip(errors, -near, near))
+    is_noise = abs(excess.sum()) <= _SKEW_EVIDENCE * np.linalg.norm(excess)
+    return near if 0 < near < far and is_noise else far
 
 
 def as_output(location: Floats, loss: Floats, mean_loss: float) -> Floats:
@@ -51,19 +67,23 @@ def as_output(location: Floats, loss: Floats, mean_loss: float) -> Floats:
 
 @dataclass(frozen=True)
 class Numbers(Task):
-    """The unit is the mean loss of the best constant, ``centre``, on the training rows."""
+    """The unit is the best constant's mean loss in training, with far outliers drawn in."""
 
     power: int
-    centre: float
+    centre: float  # the median
     scale: float
-    far: float  # in standard units
+    far: float  # the reach of y, in standard units
+    noise: float  # its noise limit
 
     @classmethod
     def of(cls, y: Floats, weight: Floats, power: int) -> "Numbers":
-        centre = best_constant(y, weight, power)
-        scale = float(np.average(np.abs(y - centre) ** power, weights=weight) ** (1 / power)) or 1.0
-        middle = quantile(y, weight, 0.5)
-        return cls(power, centre, scale, round(reach((y - middle) / scale, weight), _PLACES))
+        centre = quantile(y, weight, 0.5)
+        far = reach(y - centre, weight)
+        near = np.clip((y - centre) / far, -1, 1)
+        errors = np.abs(near - best_constant(near, weight, power))
+        scale = far * float(np.average(errors**power, weights=weight) ** (1 / power)) or 1.0
+        limits = np.round(np.array([far, noise_limit(y - centre, weight)]) / scale, _PLACES)
+        return cls(power, centre, scale, *np.maximum(limits, 10.0**-_PLACES))
 
     @property
     def unit(self) -> float:
@@ -78,15 +98,17 @@ class Numbers(Task):
     def _error(self, y: Floats, decision: Floats) -> Floats:
         return np.round(np.abs(y - decision) / self.scale, _PLACES)
 
-    def _tamed(self, error: Floats) -> Floats:
-        """Return the loss, which grows only linearly beyond ``far``, as Huber's does."""
+    def _tamed(self, error: Floats, limit: float) -> Floats:
+        """Return the loss, which grows only linearly beyond ``limit``, as Huber's does."""
         if self.power == 1:
             return error
-        near = np.minimum(error, self.far)
+        near = np.minimum(error, limit)
         return near * (2 * error - near)
 
     def loss(self, y: Floats, decision: Floats) -> Floats:
-        return self._tamed(self._error(y, decision))
+        # A typo must not take over the total, by which the search measures its savings.
+        bounds = self.centre + 2 * self.scale * self.far * np.array([-1, 1])
+        return self._tamed(self._error(np.clip(y, *bounds), np.clip(decision, *bounds)), self.noise)
 
     def cost(self, y: Floats, decision: Floats) -> Floats:
         return np.abs(y - decision) ** self.power
@@ -98,7 +120,7 @@ class Numbers(Task):
     def expected_loss(self, output: Floats, decision: Floats) -> Floats:
         shift, loss = self._error(self.decide(output), decision), output[:, 1] + _LEAST_LOSS
         if self.power == 2:
-            return loss + self._tamed(shift)
+            return loss + self._tamed(shift, self.far)
         ratio = shift / (np.sqrt(np.pi) * loss)  # the mean size of a shifted normal error
         return loss * np.exp(-(ratio**2)) + shift * erf(ratio)
 
@@ -109,14 +131,18 @@ class Numbers(Task):
         location, loss, relative = output.T
         knot = np.interp(np.log(relative + _LEAST_LOSS), _KNOTS, np.arange(len(_KNOTS)))
         hats = np.maximum(1 - np.abs(knot[:, None] - np.arange(len(_KNOTS))), 0)
-        level = np.arcsinh(_FAR * location / self.far)
+        level = np.arcsinh(location)
         basis = np.column_stack([hats, np.arcsinh(relative), level / 2, level**2 / 2])
         return Doubt(loss, basis, level[:, None])
 
     def as_numbers(self, y: Floats) -> Floats:
-        standard = self.standard(y)
-        return np.clip(standard, *np.median(standard) + np.array([-self.far, self.far]))[:, None]
+        """Return standard values, on a logarithmic scale beyond the noise limit."""
+        size = np.minimum(np.abs(standard := self.standard(y)), self.far) / self.noise
+        damped = np.minimum(size, 1) + np.log(np.maximum(size, 1))
+        return np.copysign(self.noise * damped, standard)[:, None]
 
     def from_estimate(self, estimate: Floats, y: Floats) -> Floats:
         mean_loss = float((np.abs(self.as_numbers(y) - estimate) ** self.power).mean())
-        return as_output(estimate[:, 0], np.full(len(y), mean_loss), mean_loss)
+        excess = np.clip(np.abs(estimate[:, 0]) / self.noise - 1, 0, np.log(self.far / self.noise))
+        location = np.clip(estimate[:, 0], -self.noise, self.noise) * np.exp(excess)
+        return as_output(location, np.full(len(y), mean_loss), mean_loss)
