@@ -4,7 +4,8 @@ Table 1: hinge_c against the baselines
 
 Population risks on the synthetic task with five classes: the mean and the standard deviation over
 ten training samples of 10,000 rows. As in the paper, the baselines use small networks trained on
-cross-entropy, and set their thresholds on held-out rows.
+cross-entropy, and set their thresholds on held-out rows. Learning to defer (L2D) runs with the
+paper's alpha, which is the expert's accuracy, and with the alpha of 1 that makes it consistent.
 
 This example takes a few minutes, so it is not run when the manual is built.
 :doc:`/benchmarks/synthetic` shows its output.
@@ -46,8 +47,9 @@ def fit_all(seed):
                 c, rule=rule, first_stage=first, second_stage=second, random_state=seed
             )
             yield name, cascade.fit(X[held_out], Z[held_out], y[held_out])
-        l2d = LearningToDefer(c, second_stage=second, n_components=150, alpha=1e-6, **kernel)
-        yield "L2D", l2d.fit(X, Z, y)
+        for name, weight in [("L2D, alpha = accuracy", "accuracy"), ("L2D, alpha = 1", 1)]:
+            l2d = LearningToDefer(c, second_stage=second, n_components=150, alpha=1e-6, **kernel)
+            yield name, l2d.set_params(expert_alpha=weight).fit(X, Z, y)
     for model in cost_path(TwoStageClassifier(router="surrogate", **kernel), X, y, Z=Z, cs=costs):
         yield "hinge_c", model
 
@@ -57,8 +59,8 @@ for seed in range(10):
     for name, model in fit_all(seed):
         risks[name][model.c].append(task.risk(model, model.c))
 
-print(" " * 15 + "".join(f"{f'c = {c}':<20}" for c in costs))
+print(" " * 23 + "".join(f"{f'c = {c}':<20}" for c in costs))
 for name, by_cost in risks.items():
     cells = [f"{np.mean(by_cost[c]):.4f} +/- {np.std(by_cost[c]):.4f}   " for c in costs]
-    print(f"{name:<15}" + "".join(cells))
-print(f"{'Bayes':<15}" + "".join(f"{task.bayes_risk(c):<20.4f}" for c in costs))
+    print(f"{name:<23}" + "".join(cells))
+print(f"{'Bayes':<23}" + "".join(f"{task.bayes_risk(c):<20.4f}" for c in costs))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
+from .._data.checks import check_number
 from .._data.folds import make_folds
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
@@ -46,6 +47,11 @@ class LearningToDefer(KernelBaseline):
         Largest number of landmark rows for the kernel.
     alpha : float or "auto", default="auto"
         L2 strength beside the mean loss. ``"auto"`` is 1 over the number of rows.
+    expert_alpha : float or "accuracy", default=1.0
+        The alpha of Mozannar and Sontag: the weight of ``-log p[y]`` on the rows that the expert
+        gets right. Below 1, the first stage attends more to the expert's mistakes and more rows
+        are deferred; only 1 is consistent. ``"accuracy"`` takes the expert's out-of-fold
+        accuracy, as Regol et al. do.
     second_stage : classifier, default=None
         The expert, which receives the raw cheap and costly columns. By default, logistic
         regression with the same `kernel` and `alpha`. A ``FrozenEstimator`` is used as it is.
@@ -75,6 +81,8 @@ class LearningToDefer(KernelBaseline):
         Positions of the costly columns, if fitted on one table.
     cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
         The cost matrix in the order of ``classes_``.
+    expert_alpha_ : float
+        The value of `expert_alpha` that was used.
     n_features_in_ : int
         Number of columns of X in fit.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -90,9 +98,11 @@ class LearningToDefer(KernelBaseline):
     >>> from sklearn_twostage.baselines import LearningToDefer
     >>> X, y = load_iris(return_X_y=True)
     >>> model = LearningToDefer(c=0.05, costly_features=[2, 3], random_state=0).fit(X, y)
-    >>> model.score(X, y) > 0.85
-    True
+    >>> print(f"deferred {model.defer(X).mean():.1f}, score {model.score(X, y):.1f}")
+    deferred 0.7, score 0.9
     """
+
+    expert_alpha_ = 1.0  # also that of a model which was stored before the parameter existed
 
     def __init__(
         self,
@@ -106,6 +116,7 @@ class LearningToDefer(KernelBaseline):
         coef0: float = 1.0,
         n_components: int = 300,
         alpha: float | str = "auto",
+        expert_alpha: float | str = 1.0,
         second_stage: Any = None,
         cost_matrix: Any = None,
         empty_means: str = "not_bought",
@@ -123,6 +134,7 @@ class LearningToDefer(KernelBaseline):
         self.coef0 = coef0
         self.n_components = n_components
         self.alpha = alpha
+        self.expert_alpha = expert_alpha
         self.second_stage = second_stage
         self.cost_matrix = cost_matrix
         self.empty_means = empty_means
@@ -133,6 +145,7 @@ class LearningToDefer(KernelBaseline):
 
     def _check_params(self) -> None:
         super()._check_params()
+        check_number(self.expert_alpha, "expert_alpha", above=0, also=["accuracy"])
         check_stage(self.second_stage, "second_stage")
 
     def _learn(self, data: TrainingData, seed: int) -> None:
@@ -144,13 +157,21 @@ class LearningToDefer(KernelBaseline):
             folds = make_folds(self.cv, data, seed)
             self._second_, logits, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
             check_tested(tested)
-            mass[:, -1] = mass.sum(axis=1) * tested * (1 - errors_made(logits, data))
+            right = tested * (1 - errors_made(logits, data))
+            mass[:, -1] = mass.sum(axis=1) * right
+            accuracy = np.average(right, weights=data.weight * tested)
+            asked = self.expert_alpha
+            self.expert_alpha_ = float(accuracy if asked == "accuracy" else asked)
+            mass[:, :-1] *= 1 - (1 - self.expert_alpha_) * right[:, None]
         # A row on which the expert was not tested says nothing about the last output.
         self._coef_ = fit_softmax(features, mass, recipe.alpha, has_last=tested)
 
     def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
         scores = self._features_.transform(inputs)[1] @ self._coef_
         logits = scores[:, :-1]
-        expert_is_right = np.exp(np.minimum(scores[:, -1] - logsumexp(logits, axis=1), 0))
-        margin = expert_is_right - self._confidence(logits, inputs)
+        # If the expert is right with chance q, the classes share the mass 1 - (1 - alpha) q. So
+        # the odds of "defer" are at most 1 / alpha, and that mass is 1 / (1 + (1 - alpha) odds).
+        alpha = max(self.expert_alpha_, 1e-9)  # an expert may have an accuracy of 0
+        odds = np.exp(np.minimum(scores[:, -1] - logsumexp(logits, axis=1), -np.log(alpha)))
+        margin = (odds - self._confidence(logits, inputs)) / (1 + (1 - alpha) * odds)
         return logits, as_advantage(margin[:, None] - costs)
