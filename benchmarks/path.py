@@ -1,56 +1,47 @@
-"""Time a path of 20 costs against separate fits, on one thread.
+"""Time a path of 20 costs, as a multiple of one fit, on one thread.
 
-    python benchmarks/path.py DATA_FOLDER [--sets magic adult]
-
-The costs span each table's own prices. The last two columns compare test risks, path minus
-separate fits: the mean over the costs, and the largest difference in either direction.
+python benchmarks/path.py [DATA_FOLDER] --sets magic
 """
 
 import argparse
 import time
+import timeit
 
 import numpy as np
-from _tables import load_tables, split
-from sklearn.base import clone
+import pandas as pd
+from _rst import print_table
+from _tables import add_table_arguments, chosen_tables, split
 from threadpoolctl import threadpool_limits
 
 from sklearn_twostage import TwoStageClassifier, cost_path
 
+SETTINGS = {
+    "The defaults": {},
+    "Linear, gain router": {"kernel": "linear"},
+    "Linear, surrogate router": {"kernel": "linear", "router": "surrogate"},
+}
 
-def compare(table, router, kernel):
-    X, X_test, y, y_test = split(table, 0)
+
+def in_fits(table, params):
+    X, _, y, _ = split(table, 0)
     cs = np.geomspace(min(table.prices), max(table.prices), 20)
-    model = TwoStageClassifier(
-        costly_features=table.costly, router=router, on_missing="first_stage", random_state=0
+    model = TwoStageClassifier(np.median(cs), costly_features=table.costly, random_state=0)
+    model.set_params(**params)
+    path, fit = (
+        timeit.timeit(work, timer=time.process_time, number=1)
+        for work in (lambda: cost_path(model, X, y, cs=cs), lambda: model.fit(X, y))
     )
-    model.set_params(kernel=kernel)
-    start = time.process_time()
-    path = cost_path(model, X, y, cs=cs)
-    middle = time.process_time()
-    separate = [clone(model).set_params(c=c).fit(X, y) for c in cs]
-    path_time, fit_time = middle - start, (time.process_time() - middle) / len(cs)
-    scores = [[fitted.score(X_test, y_test) for fitted in models] for models in (separate, path)]
-    excess = np.subtract(*scores)
-    print(
-        f"{table.name:18}{router:11}{fit_time:8.2f}{path_time:8.2f}{path_time / fit_time:8.2f}"
-        f"{excess.mean():+9.4f}{np.abs(excess).max():9.4f}",
-        flush=True,
-    )
+    return f"{path / fit:.1f}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder")
-    parser.add_argument("--sets", nargs="+", help="run only these tables")
-    parser.add_argument("--kernel", default="auto")
-    args = parser.parse_args()
-    print(
-        f"{'table':18}{'router':11}{'fit s':>8}{'path s':>8}{'in fits':>8}{'mean':>9}{'largest':>9}"
-    )
-    for table in load_tables(args.folder):
-        if table.name in (args.sets or [table.name]):
-            for router in ("gain", "surrogate"):
-                compare(table, router, args.kernel)
+    add_table_arguments(parser)
+    cells = {
+        f"Fits, on {table.name}": {name: in_fits(table, own) for name, own in SETTINGS.items()}
+        for table in chosen_tables(parser.parse_args())
+    }
+    print_table(pd.DataFrame(cells), "Model")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Population excess risk on the synthetic task of Regol et al., with five classes.
 
-Prints one table row for each method: the mean and the standard deviation over the seeds, at each
-cost. For example::
+Prints one table row for each method, in thousandths: the mean and the standard deviation over the
+seeds, at each cost. For example::
 
-    python benchmarks/synthetic.py --rows 10000
+    python benchmarks/synthetic.py
     python benchmarks/synthetic.py --rows 100000 --methods defaults hinge_c --seeds 0 1
 """
 
@@ -11,6 +11,8 @@ import argparse
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
+from _rst import print_table
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -95,13 +97,9 @@ def main():
 
     trials = [Trial(args.rows, seed) for seed in args.seeds]
     bayes = np.array([TASK.bayes_risk(c) for c in COSTS])
-    print(f"{'excess risk':<15}" + "".join(f"{f'c = {c}':<20}" for c in COSTS))
     # A perfect first stage that never defers, and a perfect second stage that answers every row.
-    for name, risk in [
-        ("never buy", TASK.bayes_risk(c=1)),
-        ("always buy", TASK.bayes_risk(c=0) + np.array(COSTS)),
-    ]:
-        print(f"{name:<15}" + "".join(f"{excess:<20.4f}" for excess in risk - bayes))
+    perfect = {"never buy": TASK.bayes_risk(1), "always buy": TASK.bayes_risk(0) + np.array(COSTS)}
+    cells = {name: [f"{e:.1f}" for e in 1000 * (risk - bayes)] for name, risk in perfect.items()}
     for name in args.methods:
         risks = [
             [
@@ -110,8 +108,8 @@ def main():
             ]
             for trial in trials
         ]
-        cells = (f"{e.mean():.4f} +/- {e.std():.4f}   " for e in (risks - bayes).T)
-        print(f"{name:<15}{''.join(cells)}", flush=True)
+        cells[name] = [f"{e.mean():.1f} ± {e.std():.1f}" for e in 1000 * (risks - bayes).T]
+    print_table(pd.DataFrame(cells, index=[f"c = {c}" for c in COSTS]).T, "Method")
 
 
 if __name__ == "__main__":
