@@ -22,7 +22,7 @@ from .view import View
 
 #: The precision of the Gaussian prior on the main terms of a logistic model, and those that are
 #: tried for its many details. The first switches the details off.
-_MAIN_PENALTY, _DETAIL_PENALTIES = 1.0, (1e6, 30.0, 3.0)
+_MAIN_PENALTY, _DETAIL_PENALTIES = 3.0, (1e6, 30.0, 3.0)
 #: Where the effect of a normal score may bend.
 _KINKS = np.array([-0.7, 0.0, 0.7])
 
