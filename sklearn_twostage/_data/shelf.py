@@ -26,6 +26,7 @@ class Shelf:
 
     def __init__(self, layout: Layout, cheap: Table, sources: dict[str, Any], owner: str) -> None:
         self.layout, self.cheap, self.sources, self.owner = layout, cheap, sources, owner
+        self.for_stages = cheap  # the same cells, perhaps in a container that is quicker to read
         self.n_rows: int = cheap.shape[0]
         layout.watch_cheap(cheap)
         self._deliveries: list[Table] = []
@@ -49,12 +50,13 @@ class Shelf:
         """Yield positions in ``rows`` and their columns, for a bounded number of rows at a time."""
         places = [self._places[group][:, rows] for group in groups]
         parts = [np.arange(len(rows))]
-        for delivery, _ in places:
+        for delivery, _ in places if len(rows) > 1 else ():
             parts = [part[delivery[part] == k] for part in parts for k in np.unique(delivery[part])]
         names = [self.layout.options[group] for group in groups]
         for part in (alike[chunk] for alike in parts for chunk in chunks(len(alike))):
             costly = [_rows_of(self._deliveries[k[part[0]]], row[part]) for k, row in places]
-            yield part, self.layout.stage_inputs(names, _rows_of(self.cheap, rows[part]), costly)
+            cheap = _rows_of(self.for_stages, rows[part])
+            yield part, self.layout.stage_inputs(names, cheap, costly)
 
 
 def _rows_of(table: Table, rows: Ints) -> Table:

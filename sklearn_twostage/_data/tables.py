@@ -127,8 +127,9 @@ def take_columns(table: Table, positions: Ints) -> Table:
         return np.empty((table.shape[0], 0))
     if is_frame(table):  # several times quicker than indexing, which plans a query
         return type(table)([table.to_series(j) for j in positions.tolist()])
-    if (np.diff(positions) == 1).all():
-        return table[:, positions[0] : positions[-1] + 1]
+    run = range(positions[0], positions[-1] + 1)
+    if len(run) == len(positions) and positions.tolist() == list(run):
+        return table[:, run.start : run.stop]
     return table[:, positions]
 
 

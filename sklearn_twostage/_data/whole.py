@@ -8,7 +8,19 @@ import numpy as np
 from .._typing import Ints, Table
 from .header import Header, listing
 from .layout import Layout
-from .tables import as_frame, column_labels, copy_of, join, library_of, take_columns
+from .tables import (
+    as_frame,
+    column_labels,
+    copy_of,
+    is_pandas,
+    join,
+    library_of,
+    plain_numbers,
+    take_columns,
+)
+
+#: Cells of mixed types are read one by one from an array. That beats a frame up to this size.
+_FEW_ROWS, _FEW_COLUMNS = 8, 30
 
 
 def whole_layout(layout: Layout, cheap: Header | None = None) -> Layout:
@@ -59,6 +71,39 @@ def completed(layout: Layout, table: Table) -> Table:
             gaps = as_frame(library_of(table), gaps, [wanted[j] for j in others])
         table = join(table, gaps)
     return copy_of(take_columns(table, np.argsort(np.r_[places, others])))
+
+
+def unframed(layout: Layout, table: Table) -> tuple[Table, Table, dict[str, Any]] | None:
+    """Do as ``cells_held`` does, but cut a few rows of a pandas frame up as arrays.
+
+    Each selection from such a frame takes longer than a stage does. Return the cheap columns as a
+    frame and for the stages, and each group's cells; or None where this does not apply.
+    """
+    wanted = layout.table.labels
+    if not is_pandas(table) or len(table) > _FEW_ROWS or wanted is None:
+        return None
+    labels = tuple(table.columns.tolist())
+    place = {label: j for j, label in enumerate(labels)}
+    if labels != wanted and not (len(labels) == len(place) and place.keys() < set(wanted)):
+        return None
+    places = np.array([place.get(label, -1) for label in wanted])
+    if (places[layout.cheap_positions] < 0).any():
+        return None
+    cells = np.hstack([table.to_numpy(object), np.full((len(table), 1), np.nan)])
+    plain = np.append(plain_numbers(table), True)
+
+    def block(columns: Any) -> Table:
+        own = places[columns]
+        if plain[own].all():
+            return cells[:, own].astype(np.float64)
+        if len(own) <= _FEW_COLUMNS or own.min() < 0:
+            return cells[:, own]
+        return take_columns(table, own)
+
+    own = places[layout.cheap_positions]
+    cheap = table if own.tolist() == list(range(len(labels))) else take_columns(table, own)
+    held = {name: block(columns) for name, columns in (layout.positions or {}).items()}
+    return cheap, block(layout.cheap_positions), held
 
 
 def cells_held(layout: Layout, table: Table, owner: str) -> tuple[Table, dict[str, Any]]:

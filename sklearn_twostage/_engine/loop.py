@@ -53,7 +53,7 @@ def walk(graph: Graph, n_rows: int, visit: Visit, buy: Buy, final: Bools | bool 
     outputs: Any = None
     while len(moving):
         wish, goal = np.full(n_rows, -1), node.copy()
-        for here in np.unique(node[moving]).tolist():
+        for here in np.bincount(node[moving]).nonzero()[0].tolist():
             rows = moving[node[moving] == here]
             output, advantage = visit(here, rows)
             outputs = np.empty_like(output) if outputs is None else outputs
@@ -64,7 +64,7 @@ def walk(graph: Graph, n_rows: int, visit: Visit, buy: Buy, final: Bools | bool 
             else:
                 routes = choose_routes(advantage)
             wish[rows], goal[rows] = ways[routes].T
-        for group in np.unique(wish[wish >= 0]).tolist():
+        for group in np.bincount(wish[wish >= 0]).nonzero()[0].tolist():
             rows = np.flatnonzero(wish == group)
             bought[rows, group] = True
             lacking[rows[~buy(group, rows)]] = group

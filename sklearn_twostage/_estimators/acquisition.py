@@ -22,7 +22,7 @@ from .._data.tables import (
     take_columns,
     take_rows,
 )
-from .._data.whole import cells_held, completed, layout_of, whole_layout
+from .._data.whole import cells_held, completed, layout_of, unframed, whole_layout
 from .._engine.loop import Trace, walk
 from .._typing import Bools, Floats, Ints, Table
 from .raw_table import locate_costly
@@ -150,11 +150,17 @@ class Errand:
         else:
             self.given = own.as_table(X)
             self.layout = whole_layout(own, _raw_header(unwrapped, self.given))
-        self.raw_cheap, self.held = cells_held(self.layout, self.given, owner)
+        takes_arrays = self.model._takes_arrays_ and not unwrapped.steps
+        if quick := takes_arrays and unframed(self.layout, self.given):
+            self.raw_cheap, for_stages, self.held = quick
+        else:
+            self.raw_cheap, self.held = cells_held(self.layout, self.given, owner)
         seen = unwrapped.transform(self.given if self.transforms_costly else self.raw_cheap)
         self.shelf = Shelf(
             own, own.cheap_columns(seen, owner) if unwrapped.steps else seen, {}, owner
         )
+        if quick:
+            self.shelf.for_stages = for_stages
         self.paid = _read_bought(bought, self.shelf.n_rows, self.model.groups_, self.given)
         self.bought = self.paid.copy()
         self.deliveries: list[tuple[Ints, Ints, Table]] = []

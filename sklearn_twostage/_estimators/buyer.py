@@ -100,6 +100,8 @@ class Buyer(ABC):
     _layout_: Layout
     _policy_: Policy
     _cost_: Cost
+    #: Whether the stages read an array of a frame's cells just as they read the frame.
+    _takes_arrays_ = False
     _trained_: Bools  # for each group, whether fit saw any row of it
 
     @abstractmethod
@@ -201,6 +203,8 @@ class Buyer(ABC):
                 (part, *self._visit(node, inputs, task.take(rows[part]), ahead[part]))
                 for part, inputs in shelf.inputs(seen, rows)
             ]
+            if len(parts) == 1:
+                return parts[0][1:]
             order, output, advantage = map(np.concatenate, zip(*parts, strict=True))
             order = order.argsort()
             return output[order], advantage[order]

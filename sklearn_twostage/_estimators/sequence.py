@@ -91,6 +91,7 @@ class Sequential(Learner):
     def _describe(self, data: TrainingData) -> None:
         super()._describe(data)
         self._terms_ = self._terms(self.groups_)
+        self._takes_arrays_ = self.stage is None
 
     def _fit(self, data: TrainingData) -> None:
         self._keep(next(self._policies(data, [self.c])))

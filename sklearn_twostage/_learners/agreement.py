@@ -8,6 +8,7 @@ so it can be fitted to many sets of models and to a short log.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ _MAIN_PENALTY, _DETAIL_PENALTIES = 3.0, (1e6, 30.0, 3.0)
 #: Where the effect of a normal score may bend.
 _KINKS = np.array([-0.7, 0.0, 0.7])
 
+_beside = partial(np.concatenate, axis=1)
+
 
 class Terms(NamedTuple):
     """The regressors of a logistic model."""
@@ -39,7 +42,8 @@ class Terms(NamedTuple):
         return np.hstack([np.ones((len(self.offset), 1)), self.main, self.details])
 
     def log_odds(self, coef: Floats) -> Floats:
-        return self.offset + self.design @ coef
+        split = 1 + self.main.shape[1]
+        return self.offset + coef[0] + self.main @ coef[1:split] + self.details @ coef[split:]
 
 
 def _newton(
@@ -87,7 +91,7 @@ def _own_terms(outputs: Outputs, prior: Floats) -> Terms:
     # Many numbers, such as an embedding, would overfit as main terms.
     n_main = scores.shape[1] if scores.shape[1] <= 20 else 0
     details = [kinks if n_main else scores, outputs.flags]
-    return Terms(np.zeros(len(prior)), np.hstack([prior, scores[:, :n_main]]), np.hstack(details))
+    return Terms(np.zeros(len(prior)), _beside([prior, scores[:, :n_main]]), _beside(details))
 
 
 def _joint_terms(own: int, outputs: Sequence[Outputs], opinions: Sequence[Floats]) -> Terms:
@@ -101,7 +105,7 @@ def _joint_terms(own: int, outputs: Sequence[Outputs], opinions: Sequence[Floats
                 if len(giver.classes):
                     main.append(giver.support_for(taker.answer) * differ[:, 0])
             details += [opinions[own][:, None] * differ, mine.flags * differ, theirs.flags * differ]
-    return Terms(opinions[own], np.column_stack(main), np.hstack(details))
+    return Terms(opinions[own], np.array(main).T, _beside(details))
 
 
 @dataclass(frozen=True)
@@ -143,7 +147,7 @@ class Panel:
                 # The small share of its own estimate lets the better model speak for the group.
                 losses += (1 - 1e-6) * ((agree * losses).sum(axis=1) / agree.sum(axis=1) - losses)
             output[:, self.models] = losses.T
-        return View(output, np.hstack([*(own.flags for own in outputs), 2 * prior]))
+        return View(output, _beside([*(own.flags for own in outputs), 2 * prior]))
 
 
 class Panels:

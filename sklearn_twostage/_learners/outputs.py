@@ -118,7 +118,8 @@ def _normal_scores(values: Floats) -> tuple[Floats, Floats]:
 
 class _UnboundedReader(ColumnReader):
     def transform(self, table: Table) -> Floats:
-        return np.clip(self._read_all(table), -_LARGEST, _LARGEST)
+        is_plain = self._all_numbers and isinstance(table, np.ndarray) and table.dtype == float
+        return (table if is_plain else self._read_all(table)).clip(-_LARGEST, _LARGEST)
 
 
 class Outputs(NamedTuple):
@@ -187,7 +188,7 @@ class OutputReader:
         answer, cells = self._cells(dense(table))
         flags = [answer[:, None] == self.answers, np.isnan(cells[:, self.gaps])]
         flags += [cells[:, [j]] == levels for j, levels in self.levels.items()]
-        flags = np.hstack(flags, dtype=np.float64)
+        flags = np.concatenate(flags, axis=1, dtype=np.float64)
         return Outputs(answer, self._scores(cells), flags, *self.classes)
 
 

@@ -42,9 +42,8 @@ class Prior:
         return self.log_odds(self.predict(columns))
 
     def log_odds(self, losses: Floats) -> Floats:
-        # Least squares may leave [0, 1].
-        bounds = self.mean / _LARGEST_FACTOR, 1 - (1 - self.mean) / _LARGEST_FACTOR
-        return logit(np.clip(losses, *bounds)) - logit(self.mean)
+        lowest = self.mean / _LARGEST_FACTOR  # least squares may leave [0, 1]
+        return logit(losses.clip(lowest, lowest + 1 - 1 / _LARGEST_FACTOR)) - logit(self.mean)
 
 
 @dataclass(frozen=True)

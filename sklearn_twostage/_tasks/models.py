@@ -9,6 +9,9 @@ from .base import Doubt, Task
 
 #: The decision of a row that no model has answered. It loses as much as the worst answer.
 NO_ANSWER = -1
+#: The basis of the doubt. So few terms make a router little more than a threshold, which is all
+#: that a log of some hundred rows supports.
+_POWERS = np.array([0, 0.5, 1])
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,9 @@ class Models(Task):
         return self.expected_loss(output, self.decide(output))
 
     def doubt(self, output: Floats) -> Doubt:
-        # So few terms make a router little more than a threshold, which is all that a log of some
-        # hundred rows supports.
         belief = np.minimum(output, 1)
         loss = belief.min(axis=1)
-        basis = np.column_stack([np.ones(len(loss)), np.sqrt(loss), loss])
+        basis = loss[:, None] ** _POWERS
         return Doubt(loss, basis, np.where(output < np.inf, belief - loss[:, None], 0))
 
 
