@@ -181,10 +181,9 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     >>> model = TwoStageClassifier(c=0.05, random_state=0).fit(X[::2], Z[::2], y[::2])
     >>> X_new, Z_new = X[1::2], Z[1::2]
     >>> buy = model.defer(X_new)
-    >>> bool(0.1 < buy.mean() < 0.6)
-    True
-    >>> bool((model.predict(X_new, Z_new[buy]) == y[1::2]).mean() > 0.9)
-    True
+    >>> right = model.predict(X_new, Z_new[buy]) == y[1::2]
+    >>> print(f"accuracy minus spend: {right.mean() - 0.05 * buy.mean():.1f}")
+    accuracy minus spend: 0.9
     """
 
     def __init__(

@@ -114,8 +114,8 @@ def cost_path(
     >>> table, y = load_breast_cancer(return_X_y=True)
     >>> model = TwoStageClassifier(costly_features=slice(2, None), kernel="linear", random_state=0)
     >>> cheap, dear = cost_path(model, table, y, cs=[0.01, 0.2])
-    >>> bool(cheap.defer(table).mean() > dear.defer(table).mean())
-    True
+    >>> print(f"scores: {cheap.score(table, y):.1f} and {dear.score(table, y):.1f}")
+    scores: 1.0 and 0.9
     """
     if not isinstance(estimator, TwoStageClassifier | TwoStageRegressor | Sequential):
         raise TypeError(

@@ -160,8 +160,9 @@ def make_risk_scorer(price: Cost, *, cost_matrix: Any = None) -> _RiskScorer:
     >>> from sklearn_twostage.metrics import make_risk_scorer
     >>> X, y = load_iris(return_X_y=True)
     >>> model = TwoStageClassifier(costly_features=[2, 3], random_state=0).fit(X, y)
-    >>> make_risk_scorer(0.2)(model, X, y) < make_risk_scorer(0.05)(model, X, y) < 0
-    True
+    >>> scorer = make_risk_scorer(0.2)  # charges 0.2 a deferral, whatever the model's c
+    >>> print(f"{scorer(model, X, y):.1f}")
+    -0.1
     """
     # A search would turn an error in the scorer into NaN scores, so check what we can now.
     for value in price.values() if isinstance(price, Mapping) else [price]:

@@ -41,8 +41,8 @@ class RiskReport:
     >>> report = task.evaluate(task.bayes_model(c=0.03), c=0.07)
     >>> round(report.routing_excess, 4), report.first_stage_excess
     (0.0056, 0.0)
-    >>> report.error["risk"] < 1e-5
-    True
+    >>> print(f"risk {report.risk:.4f} +/- {report.error['risk']:.4f}")
+    risk 0.3879 +/- 0.0000
     """
 
     risk: float

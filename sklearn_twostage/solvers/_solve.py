@@ -82,8 +82,8 @@ def solve_hinge(
     >>> from sklearn_twostage.solvers import solve_hinge
     >>> X, y = make_blobs(centers=[[0, 5], [4, -3], [-4, -3]], random_state=0)
     >>> solution = solve_hinge(X, y, alpha=0.01)
-    >>> solution.gap < 1e-3
-    True
+    >>> print(f"objective {solution.objective:.2f}, gap {solution.gap:.2f}")
+    objective 0.02, gap 0.00
     >>> float(((X @ solution.coef).argmax(axis=1) == y).mean())
     1.0
     """

@@ -3,10 +3,11 @@
 import re
 import runpy
 
+import pytest
 from public_objects import ROOT
 
 
-def test_the_readmes_python_blocks_run_in_order(tmp_path, monkeypatch):
+def test_the_readmes_blocks_run_in_order_and_print_what_it_shows(tmp_path, monkeypatch, capsys):
     text = (ROOT / "README.md").read_text(encoding="utf-8")
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
     assert blocks
@@ -14,6 +15,13 @@ def test_the_readmes_python_blocks_run_in_order(tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for number, block in enumerate(blocks, start=1):
         exec(compile(block, f"README.md, block {number}", "exec"), namespace)
+
+    (shown,) = re.findall(r"^```text\n(.*?)^```", text, re.M | re.S)
+    printed = capsys.readouterr().out
+    assert re.findall("[a-z]+", printed) == re.findall("[a-z]+", shown)
+    # On another platform a few patients may fall the other way. Each error moves the cost by 3.5.
+    numbers = [[int(n) for n in re.findall(r"\d+", lines)] for lines in (printed, shown)]
+    assert numbers[0] == pytest.approx(numbers[1], abs=15)
 
 
 def test_the_quickstart_compares_the_model_with_never_and_always_buying(capsys):
