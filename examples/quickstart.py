@@ -22,7 +22,9 @@ model = TwoStageClassifier(c=50, cost_matrix=[[0, 1000], [1000, 0]], random_stat
 # The model decides from the free columns, so Z is needed only for the rows that it picks.
 buy = model.defer(X_new)
 predicted = model.predict(X_new, Z_new[buy])
-print(f"Tested {buy.sum()} of {len(buy)} new patients; {sum(predicted != y_new)} answers are wrong.")
+print(
+    f"Tested {buy.sum()} of {len(buy)} new patients; {sum(predicted != y_new)} answers are wrong."
+)
 
 # %%
 # The risk is the mean cost of a patient, errors plus tests. Class 0 is malignant.

@@ -3,7 +3,7 @@
 import re
 import runpy
 
-import pytest
+import numpy as np
 from public_objects import ROOT
 
 
@@ -20,8 +20,8 @@ def test_the_readmes_blocks_run_in_order_and_print_what_it_shows(tmp_path, monke
     printed = capsys.readouterr().out
     assert re.findall("[a-z]+", printed) == re.findall("[a-z]+", shown)
     # On another platform a few patients may fall the other way. Each error moves the cost by 3.5.
-    numbers = [[int(n) for n in re.findall(r"\d+", lines)] for lines in (printed, shown)]
-    assert numbers[0] == pytest.approx(numbers[1], abs=15)
+    ours, theirs = (np.array(re.findall(r"\d+", lines), int) for lines in (printed, shown))
+    assert (abs(ours - theirs).reshape(-1, 3) <= [10, 2, 11]).all()  # tested, wrong and cost
 
 
 def test_the_quickstart_compares_the_model_with_never_and_always_buying(capsys):
