@@ -35,6 +35,8 @@ _BRANCH_EVIDENCE, _BRANCH_SHARE = 2.0, 0.01
 _N_PATHS, _MAX_BRANCHES = 8, 5
 #: A stage is dropped if doing without it raises the risk by less than this share.
 _IDLE_SHARE = 0.001
+#: Standard errors by which an idle step must lower the surprise to be kept in reserve.
+_RESERVE_EVIDENCE = 1.5
 #: The quick router's columns, and its ridge penalty on them and on the basis of the doubt.
 _ROUTER_COLUMNS, _COLUMN_PENALTY, _BASIS_PENALTY = 20, 100.0, 0.3
 
@@ -72,7 +74,7 @@ class Search:
             self._chain(node, rows, _MAX_SIDE_CHAIN)
         paths = self._paths(self.tried)
         nodes = self._with_branches(set(chain), [path for path, _ in paths.most_common(_N_PATHS)])
-        graph = self._graph(self._without_idle(nodes))
+        graph = self._graph(self._with_reserves(self._without_idle(nodes), chain))
         self.log(f"tried {len(self.tried)} sets of groups, and kept {len(graph.nodes)}")
         return graph
 
@@ -206,6 +208,16 @@ class Search:
             if -self._share(saving, base) < _IDLE_SHARE:
                 base = saving
                 nodes = nodes - {node}
+        return nodes
+
+    def _with_reserves(self, nodes: set[Node], chain: list[Node]) -> set[Node]:
+        """Keep the chain's next step if it clearly tells more: a real stage may profit from it."""
+        kept = set(self._graph(nodes).nodes)
+        for node, later in pairwise(chain):
+            gains = self.table.gains(node, later)
+            evidence = z_score(gains.learned, gains.weight, self.table.draws)
+            if node in kept and evidence >= _RESERVE_EVIDENCE:
+                nodes = nodes | {later}
         return nodes
 
     def _predict(self, node: Node, edges: list[Gains]) -> Floats:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.stats import rankdata
 from sklearn import config_context
 from sklearn.tree import ExtraTreeRegressor
 from sklearn.utils.extmath import randomized_svd
@@ -19,7 +20,7 @@ _MAX_PAIRED_COLUMNS = 400
 #: Outputs that the test of pairs and the trees read from the ridge, for tasks with many.
 _MAX_OUTPUTS = 4
 #: Ridge penalties, in rows, and the trees of each fold with the fewest rows in their leaves.
-_PENALTIES, _N_TREES, _LEAF_ROWS = (3.0, 50.0, 1000.0), 6, 5
+_PENALTIES, _N_TREES, _LEAF_ROWS = (3.0, 50.0, 1000.0), 8, 2
 #: A pair counts if chance would bring one as strong in fewer than about 1 in this many searches.
 _PAIR_ODDS = 20
 #: The ridge also gets the products of this many pairs of columns, if they count.
@@ -36,6 +37,8 @@ class Scout:
     def __init__(self, blocks: list[Matrix], target: Floats, folds: Folds, seed: int) -> None:
         self.blocks = [_narrow(block, seed) for block in blocks]
         self.bases = list(map(_additive_basis, self.blocks))
+        # Trees cut at random between a column's ends, so they need ranks to find a skewed one's.
+        self.ranks = [rankdata(block, axis=0) if block.size else block for block in self.blocks]
         self.target, self.folds, self.seed = target, folds, seed
 
     def estimate(self, groups: Sequence[int], weight: Floats) -> tuple[Floats, Floats]:
@@ -60,7 +63,8 @@ class Scout:
             ]
             basis = np.hstack([basis, *(part - part.mean(axis=0) for part in products)])
             smooth = self._ridge(basis, weight, folds)
-        table = np.hstack([columns, smooth[:, :_MAX_OUTPUTS]], dtype=np.float32)
+        ranks = [self.ranks[block] for block in seen]
+        table = np.hstack([*ranks, smooth[:, :_MAX_OUTPUTS]], dtype=np.float32)
         change = self._trees(table, weight, folds) - smooth
         agreement = weight @ (change * (self.target - smooth)).sum(axis=1)
         share = agreement / max(weight @ (change**2).sum(axis=1), 1e-12)
