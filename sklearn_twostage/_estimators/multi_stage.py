@@ -4,10 +4,12 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
+from .._engine.search import Search
 from .._learners.stage import plan_classes
-from .._typing import Cost, Seed
+from .._typing import Bools, Cost, Seed
 from .classifying import Classifying
 from .sequence import Sequential
+from .voting import VotingScout, VotingTraining
 
 
 class MultiStageClassifier(Classifying, Sequential):
@@ -98,6 +100,7 @@ class MultiStageClassifier(Classifying, Sequential):
     """
 
     _plan = staticmethod(plan_classes)
+    _training = VotingTraining
 
     def __init__(
         self,
@@ -131,6 +134,12 @@ class MultiStageClassifier(Classifying, Sequential):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+
+    def _search(self, training: Any, rows: Bools) -> Search:
+        search = super()._search(training, rows)
+        if training.voters:
+            search.scout = VotingScout(search.scout, training, rows)
+        return search
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -85,13 +85,14 @@ def fit_logistic(terms: Terms, loss: Floats, weight: Floats, folds: Folds) -> tu
     return best[1:]
 
 
-def _own_terms(outputs: Outputs, prior: Floats) -> Terms:
+def own_terms(outputs: Outputs, *prior: Floats) -> Terms:
+    """Return the terms that tell from one model's outputs whether it errs."""
     scores = outputs.scores
     kinks = np.abs(scores[:, :, None] - _KINKS).reshape(len(scores), -1)
     # Many numbers, such as an embedding, would overfit as main terms.
     n_main = scores.shape[1] if scores.shape[1] <= 20 else 0
     details = [kinks if n_main else scores, outputs.flags]
-    return Terms(np.zeros(len(prior)), _beside([prior, scores[:, :n_main]]), _beside(details))
+    return Terms(np.zeros(len(scores)), _beside([*prior, scores[:, :n_main]]), _beside(details))
 
 
 def _joint_terms(own: int, outputs: Sequence[Outputs], opinions: Sequence[Floats]) -> Terms:
@@ -131,7 +132,7 @@ class Panel:
         prior = self.prior(query)
         outputs = [own.reader(table) for own, table in zip(self.opinions, tables, strict=True)]
         opinions = [
-            _own_terms(seen, prior[:, [model]]).log_odds(own.coef)
+            own_terms(seen, prior[:, [model]]).log_odds(own.coef)
             for model, own, seen in zip(self.models, self.opinions, outputs, strict=True)
         ]
         joint = [_joint_terms(k, outputs, opinions).log_odds(c) for k, c in enumerate(self.coefs)]
@@ -168,7 +169,7 @@ class Panels:
     def fit(self, models: tuple[int, ...], weight_of: Callable[..., Floats]) -> tuple[Panel, View]:
         """Return a stage and its out-of-fold view. ``weight_of`` weighs the rows for any set."""
         for m in set(models) - set(self.opinions):
-            terms = _own_terms(self.outputs[m], self.held_out_prior[:, [m]])
+            terms = own_terms(self.outputs[m], self.held_out_prior[:, [m]])
             coef, held_out = fit_logistic(terms, self.losses[:, m], weight_of((m,)), self.folds)
             self.opinions[m] = Opinion(self.readers[m], coef), held_out
         weight, outputs = weight_of(models), [self.outputs[m] for m in models]
