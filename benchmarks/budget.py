@@ -2,6 +2,7 @@
 
 python benchmarks/budget.py                # the promise, on a simulated task
 python benchmarks/budget.py DATA_FOLDER    # also the share deferred on real tables
+python benchmarks/budget.py --spend        # budgets in money, on a simulated sequence
 """
 
 import argparse
@@ -9,9 +10,10 @@ import argparse
 import numpy as np
 from _tables import Table, load_tables, split
 from scipy import stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
 
-from sklearn_twostage import BudgetedDeferral, TwoStageClassifier
+from sklearn_twostage import BudgetedDeferral, MultiStageClassifier, TwoStageClassifier
 from sklearn_twostage.oracles import SlantedSigmoidTask
 
 BUDGET, CONFIDENCE, SMALL_COST = 0.2, 0.95, 0.001
@@ -42,6 +44,49 @@ def promise(n_calibrations: int = 1000) -> None:
             )
 
 
+def spend(n_calibrations: int = 300) -> None:
+    """Hold a sequence to a mean spend: the promise, and the errors against a refit."""
+    prices, fee, shifts = np.array([0.002, 0.005, 0.012]), 0.002, np.array([1.0, 0.8, 1.2, 2.0])
+
+    def sample(n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng(seed)
+        y = rng.integers(2, size=n_rows)
+        return np.outer(y, shifts) + rng.normal(size=(n_rows, len(shifts))), y
+
+    def priced(factor: float) -> MultiStageClassifier:
+        return MultiStageClassifier(
+            dict(zip("abc", factor * prices, strict=True)),
+            costly_features={"a": [1], "b": [2], "c": [3]},
+            shared_costs={("a", "b"): factor * fee},
+            stage=LinearDiscriminantAnalysis(),
+            random_state=0,
+        ).fit(*sample(3000, 0))
+
+    def mean_spend(model: BudgetedDeferral | MultiStageClassifier) -> float:
+        bought = model.purchases(new)
+        return float(np.mean(bought @ prices + fee * bought[:, :2].any(axis=1)))
+
+    (new, y_new), frozen = sample(20_000, 1), FrozenEstimator(priced(1))
+    print(f"alone, the model spends {mean_spend(frozen.estimator):.4f}")
+    print(f"{'prices times':>12}{'spend':>8}{'errors of the refit':>21}{'of the budget':>15}")
+    for factor in (3, 6, 12):
+        budget = mean_spend(refit := priced(factor))
+        limited = BudgetedDeferral(frozen, budget, unit="spend").fit(new)
+        errors = [np.mean(model.predict(new) != y_new) for model in (refit, limited)]
+        print(f"{factor:12}{budget:8.4f}{errors[0]:21.3f}{errors[1]:15.3f}", flush=True)
+
+    print(f"{'confidence':>12}{'share of the budget spent':>27}{'over budget':>13}")
+    for confidence in (None, CONFIDENCE):
+        limited = BudgetedDeferral(frozen, 0.006, unit="spend", confidence=confidence)
+        rows = [sample(1000, 2 + seed)[0] for seed in range(n_calibrations)]
+        tolls = np.array([limited.fit(X).threshold_ for X in rows])
+        # The spend is smooth in the toll, so a few of the calibrations give it for all.
+        knots = np.argsort(tolls)[np.linspace(0, n_calibrations - 1, 21).astype(int)]
+        spent = np.interp(tolls, tolls[knots], [mean_spend(limited.fit(rows[k])) for k in knots])
+        used = spent / limited.budget
+        print(f"{confidence!s:>12}{used.mean():27.1%}{np.mean(used > 1):13.1%}", flush=True)
+
+
 def shares(table: Table, seed: int) -> list[float]:
     """Return the test share deferred alone, within the budget, and by a naive threshold."""
     X_train, X_test, y_train, _ = split(table, seed)
@@ -56,8 +101,11 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", help="tables; those of over 5,000 rows are used")
     parser.add_argument("--sets", nargs="+", help="run only these tables, without the simulation")
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--spend", action="store_true", help="run the simulation of spend instead")
     args = parser.parse_args()
-    if not args.sets:
+    if args.spend:
+        spend()
+    elif not args.sets:
         promise()
     if args.folder:
         print(f"{'table':16}{'seed':>5}{'alone':>10}{'budgeted':>10}{'in sample':>10}")
