@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -50,9 +51,8 @@ class CallerRows:
         return self.y if self.has_classes else np.zeros(self.X.shape[0], dtype=np.intp)
 
     def take(self, rows: Ints) -> "CallerRows":
-        return CallerRows(
-            *(_take(part, rows) for part in (self.X, self.y, self.metadata)), self.has_classes
-        )
+        X, y, metadata = (_take(part, rows) for part in (self.X, self.y, self.metadata))
+        return CallerRows(X, y, metadata, self.has_classes)
 
     def draws(self) -> Ints:
         """Return a number for each row that it shares with its copies."""
@@ -114,6 +114,8 @@ def _indexable(data: Any, name: str) -> Table:
 def _aligned(data: Any, X: Table, name: str) -> Any:
     if isinstance(data, Mapping):
         return {key: _aligned(rows_of_fold(data[key], X, name), X, name) for key in data}
+    if name == "propensity" and isinstance(data, Real):  # one chance for all rows
+        return data
     rows = _indexable(data, name)
     check_aligned(X, rows, rows.shape[0], name)
     return rows
@@ -122,4 +124,4 @@ def _aligned(data: Any, X: Table, name: str) -> Any:
 def _take(data: Any, rows: Ints) -> Any:
     if isinstance(data, Mapping):
         return {key: _take(value, rows) for key, value in data.items()}
-    return take_rows(data, rows)
+    return data if isinstance(data, Real) else take_rows(data, rows)

@@ -359,7 +359,7 @@ class GuaranteedRecall(Limit):
         allowance = misses.on_average(1 - self.min_recall, self.max_weight)
         if allowance < 0 and self.min_recall < 1:
             problem = self._too_few(
-                np.count_nonzero(misses.weight), rows_needed(1 - self.min_recall, None)
+                int((misses.weight > 0).sum()), rows_needed(1 - self.min_recall, None)
             )
             warn_caller(
                 f"{problem} All of them are found, but the recall on new rows may be lower."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._data.draws import as_evidence, find_draws
+from .._data.folds import Folds
 from .._data.tables import StageInputs, take_rows
 from .._engine.gain import GainRouter
 from .._engine.graph import Node
@@ -93,8 +94,10 @@ def reroute(survey: Survey, aim: Aim, seed: int) -> Rerouting | None:
     evidence = np.zeros(len(weight))
     evidence[rows] = as_evidence(weight[rows], draws)
     fold = np.random.default_rng(seed).permutation(len(rows))[draws] % _N_FOLDS
-    folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(_N_FOLDS)]
-    weights = {node: (evidence * survey.known(k))[rows] for k, node in enumerate(graph.nodes)}
+    folds: Folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(_N_FOLDS)]
+    weights: dict[Node, Floats] = {
+        node: (evidence * survey.known(k))[rows] for k, node in enumerate(graph.nodes)
+    }
 
     def fit(
         encoders: dict[int, Encoder], blocks: dict[int, Matrix]

@@ -88,7 +88,9 @@ def spend_claims(model: Buyer, shelf: Shelf, weight: Floats) -> tuple[Claims, Bo
         bills = np.minimum(bills, capped.cap)
     came: dict[int, Bools] = {}
     nothing = np.empty(0)
-    parts = [(nothing.astype(np.intp), nothing, nothing, nothing.astype(bool))]
+    parts: list[tuple[Ints, Floats, Floats, Bools]] = [
+        (nothing.astype(np.intp), nothing, nothing, nothing.astype(bool))
+    ]
 
     def claim(rows: Ints, low: Floats, high: Floats, amount: Floats, guess: bool) -> None:
         ends = low > 0
