@@ -169,9 +169,15 @@ def test_a_sequence_takes_up_tests_that_did_not_pay(cost_matrix):
     risk = np.mean(stakes * (done.predictions != y_new) + done.spend)
     assert 1 - model.score(new, y_new) == pytest.approx(risk)
     assert not hasattr(model, "defer")
+    assert alone.fit(table, y).purchases(new).mean() < 0.02
+
+
+def test_a_frozen_sequence_without_stages_says_so():
+    stage = LinearDiscriminantAnalysis()
+    alone = MultiStageClassifier(0.05, costly_features=[1], stage=stage, random_state=0)
+    alone.fit(*cases(1000, 0, shifts=[1, 0]))
     with pytest.warns(UserWarning, match="no stage for any costly group"):
-        frozen = careful(alone.fit(table, y), 0.85, new, y_new)
-    assert risk < 0.8 * (1 - frozen.score(new, y_new))
+        assert recall_score(Y, careful(alone, 0.9).predict(X)) == pytest.approx(0.9, abs=0.01)
 
 
 def test_one_class_of_three():
