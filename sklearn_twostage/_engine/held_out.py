@@ -56,6 +56,10 @@ class HeldOut:
     trust: float | None = None
     _gains: dict[tuple[Node, Node], Gains] = field(default_factory=dict)
 
+    @property
+    def _trust(self) -> float:
+        return self.trust or (_TRUST_FLEXIBLE if self.flexible else _TRUST_FIXED)
+
     def loss(self, node: Node) -> Floats:
         return self.task.loss(self.y, self.task.decide(self.views[node].output))
 
@@ -65,11 +69,10 @@ class HeldOut:
             now, then = task.decide(before), task.decide(after)
             observed = task.loss(self.y, now) - task.loss(self.y, then)
             expected = task.expected_loss(after, now) - task.expected_loss(after, then)
-            trust = self.trust or (_TRUST_FLEXIBLE if self.flexible else _TRUST_FIXED)
             self._gains[node, later] = Gains(
                 self.weights[later] * (self.weights[node] > 0),
                 observed,
-                trust * expected + (1 - trust) * observed,
+                self._trust * expected + (1 - self._trust) * observed,
                 task.surprise(self.y, before) - task.surprise(self.y, after),
             )
         return self._gains[node, later]
@@ -85,7 +88,7 @@ class HeldOut:
             task.expected_loss(output, now) - task.expected_loss(output, then)
             for output in (after, last)
         )
-        return gains._replace(target=gains.target + _TRUST_FLEXIBLE * (second - first))
+        return gains._replace(target=gains.target + self._trust * (second - first))
 
 
 def tuning_rows(bought: Bools, seed: int, size: int = MAX_TUNING_ROWS) -> Bools:

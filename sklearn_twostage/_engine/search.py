@@ -13,7 +13,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from .._learners.view import View
-from .._typing import Bools, Floats
+from .._typing import Bools, Floats, Ints
 from .graph import Graph, Node
 from .held_out import Gains, HeldOut, z_score
 from .induction import Outlook, induct
@@ -21,9 +21,13 @@ from .prices import Prices
 
 #: Groups to buy one after another, because only the last one shows a gain or may be bought.
 Move: TypeAlias = tuple[int, ...]
+#: Some rows, their regressors and weights, and the inverse Gram matrix of the other rows.
+_Third: TypeAlias = tuple[Ints, Floats, Floats, Floats]
 
 #: Groups that the scout really tries at a node.
 _N_CANDIDATES = 4
+#: The sets of this many groups are hardly more than a chain's search tries anyway.
+_FEW_GROUPS = 4
 #: Side chains, their length, and the standard errors by which their rows must prefer them.
 _N_FORKS, _MAX_SIDE_CHAIN, _FORK_EVIDENCE = 2, 3, 2.0
 _MAX_FORK_SHARE = 0.9
@@ -35,8 +39,8 @@ _BRANCH_EVIDENCE, _BRANCH_SHARE = 2.0, 0.01
 _N_PATHS, _MAX_BRANCHES = 8, 5
 #: A stage is dropped if doing without it raises the risk by less than this share.
 _IDLE_SHARE = 0.001
-#: Standard errors by which an idle step must lower the surprise to be kept in reserve.
-_RESERVE_EVIDENCE = 1.5
+#: The most steps kept in reserve, and the fall in surprise that they need, in standard errors.
+_N_RESERVES, _RESERVE_EVIDENCE = 2, -1.0
 #: The quick router's columns, and its ridge penalty on them and on the basis of the doubt.
 _ROUTER_COLUMNS, _COLUMN_PENALTY, _BASIS_PENALTY = 20, 100.0, 0.3
 
@@ -63,7 +67,7 @@ class Search:
         log: Callable[[str], None],
     ) -> None:
         self.table, self.scout, self.requires, self.log = table, scout, requires, log
-        self._smoothers: dict[tuple[Node, bytes], tuple[Floats, Floats, Floats]] = {}
+        self._ridges: dict[tuple[Node, bytes], list[_Third]] = {}
 
     def graph(self, prices: Prices) -> Graph:
         """Return the graph to fit at these prices."""
@@ -72,6 +76,9 @@ class Search:
         chain = self._chain((), self.table.weights[()] > 0, _MAX_CHAIN)
         for node, rows in self._forks(chain):
             self._chain(node, rows, _MAX_SIDE_CHAIN)
+        # A greedy order is at its worst under a cap, where an early buy can bar a better one.
+        if len(self.requires) <= _FEW_GROUPS or prices.cap < np.inf:
+            self._widen()
         paths = self._paths(self.tried)
         nodes = self._with_branches(set(chain), [path for path, _ in paths.most_common(_N_PATHS)])
         graph = self._graph(self._with_reserves(self._without_idle(nodes), chain))
@@ -133,6 +140,14 @@ class Search:
                 break
             chain += _steps(node, max(worth, key=worth.__getitem__))
         return chain
+
+    def _widen(self) -> None:
+        """Look on from the smallest sets that were tried. With few groups, that tries them all."""
+        done: set[Node] = set()
+        while (waiting := self.tried - done) and len(done) < 2**_FEW_GROUPS:
+            node = min(waiting, key=lambda node: (len(node), node))
+            done.add(node)
+            self._expand(node)
 
     def _forks(self, chain: list[Node]) -> list[tuple[Node, Bools]]:
         """Return the nodes beside the chain that some rows clearly prefer, with those rows."""
@@ -211,39 +226,54 @@ class Search:
         return nodes
 
     def _with_reserves(self, nodes: set[Node], chain: list[Node]) -> set[Node]:
-        """Keep the chain's next step if it clearly tells more: a real stage may profit from it."""
+        """Add a step or two past the chain's last useful node, for the real stages to judge.
+
+        Few rows get that far, so a gain that is too small for the scout to see may still pay.
+        """
         kept = set(self._graph(nodes).nodes)
-        for node, later in pairwise(chain):
-            gains = self.table.gains(node, later)
-            evidence = z_score(gains.learned, gains.weight, self.table.draws)
-            if node in kept and evidence >= _RESERVE_EVIDENCE:
-                nodes = nodes | {later}
-        return nodes
+        last = next(node for node in reversed(chain) if node in kept)
+        graph, evidence = self._graph(self.tried), {}
+        for k in graph.edges[graph.nodes.index(last)].values():
+            gains = self.table.gains(last, graph.nodes[k])
+            evidence[graph.nodes[k]] = z_score(gains.learned, gains.weight, self.table.draws)
+        best = sorted(evidence, key=evidence.__getitem__)[-_N_RESERVES:]
+        reserves = {node for node in best if evidence[node] >= _RESERVE_EVIDENCE}
+        both = tuple(sorted(set(last).union(*reserves)))
+        return nodes | reserves | ({both} & self.tried)
 
     def _predict(self, node: Node, edges: list[Gains]) -> Floats:
-        """Regress the gains by a ridge, and leave each row out of its own prediction."""
+        """Regress the gains by a ridge, and predict each third of the rows from the others.
+
+        Leaving out one row at a time would be cheaper. But where gain and price tie, exactly the
+        rows that gain most would then stop.
+        """
         predicted = np.zeros((len(self.table.y), len(edges)))
         for k, edge in enumerate(edges):
             if edge.weight.any():
-                design, solver, leverage = self._smoother(node, edge.weight)
-                fitted = design @ (solver @ edge.target)
-                predicted[:, k] = (fitted - leverage * edge.target) / (1 - leverage)
+                thirds = self._thirds(node, edge.weight)
+                moments = [
+                    design.T @ (weight * edge.target[rows]) for rows, design, weight, _ in thirds
+                ]
+                for (rows, design, _, inverse), own in zip(thirds, moments, strict=True):
+                    predicted[rows, k] = design @ (inverse @ (sum(moments) - own))
         return predicted
 
-    def _smoother(self, node: Node, weight: Floats) -> tuple[Floats, Floats, Floats]:
-        if (key := (node, weight.tobytes())) not in self._smoothers:
+    def _thirds(self, node: Node, weight: Floats) -> list[_Third]:
+        if (key := (node, weight.tobytes())) not in self._ridges:
             view, weight = self.table.views[node], weight / weight[weight > 0].mean()
             doubt = self.table.task.doubt(view.output)
             scale = np.sqrt(doubt.loss / max(doubt.loss.mean(), 1e-12))[:, None]
             local = scale * np.hstack([view.columns[:, -_ROUTER_COLUMNS:], doubt.belief])
             design = np.hstack([doubt.basis, local])
-            penalty = np.repeat(
-                [_BASIS_PENALTY, _COLUMN_PENALTY], [doubt.basis.shape[1], local.shape[1]]
-            )
-            weighted = design.T * weight
-            solver = np.linalg.inv(weighted @ design + np.diag(penalty)) @ weighted
-            self._smoothers[key] = design, solver, np.einsum("ij,ji->i", design, solver)
-        return self._smoothers[key]
+            sizes = doubt.basis.shape[1], local.shape[1]
+            penalty = np.diag(np.repeat([_BASIS_PENALTY, _COLUMN_PENALTY], sizes))
+            parts = [np.flatnonzero(self.table.draws % 3 == k) for k in range(3)]
+            grams = [(design[rows].T * weight[rows]) @ design[rows] for rows in parts]
+            self._ridges[key] = [
+                (rows, design[rows], weight[rows], np.linalg.inv(sum(grams) - own + penalty))
+                for rows, own in zip(parts, grams, strict=True)
+            ]
+        return self._ridges[key]
 
 
 def _steps(node: Node, move: Move) -> list[Node]:
