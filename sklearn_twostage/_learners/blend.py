@@ -29,8 +29,12 @@ _JUMP_CELLS, _ADDITIVE_CELLS, _KERNEL_CELLS = 10**6, 5 * 10**6, 2 * 10**7
 _BOOSTED_ROWS, _FOREST_ROWS = 300_000, 30_000
 #: No learner is held to fewer rows than this, however wide the table.
 _LEAST_ROWS = 5000
-#: The extra trees of each fold.
-_TREES = 10
+#: The extra trees of each training set, and how many sets' trees answer new rows together.
+_TREES, _FINAL_FORESTS = 9, 5
+#: A split tries this share of the columns, up to a number that bounds the time on wide tables.
+_SPLIT_SHARE, _MAX_SPLIT_COLUMNS = 0.6, 16
+#: A leaf needs one more row for every so many in the table, which bounds the trees' size.
+_ROWS_A_LEAF_ROW = 5000
 
 
 def blend_jobs(columns: Floats, targets: Targets, seed: int) -> list[list[Job]]:
@@ -82,26 +86,25 @@ class ForestScorer:
 
 def _fit_forest(columns: Floats, targets: Targets, seed: int) -> Models:
     (n_rows, width), is_number = columns.shape, targets.classes is None
-    sets, final = training_sets(targets)
-    forests = []
-    for k, rows in enumerate(sets):
-        rows = rows if len(rows) else np.arange(n_rows)
-        forests.append(
-            extra_trees(
-                columns[rows],
-                targets.y[rows],
-                targets.relative_weight(rows),
-                # A model that answers alone needs as many trees as several together.
-                _TREES * (1 if k < len(targets.folds) else 3),
-                seed + k,
-                n_classes=None if is_number else targets.n_outputs,
-                max_features=int(max(np.sqrt(width), min(0.6 * width, 20))),
-                # Classes stop a tree where its rows agree. Numbers never do.
-                min_samples_leaf=max(3 if is_number else 1, n_rows // 5000),
-            )
+    sets, _ = training_sets(targets)
+    sets += sets[len(targets.folds) :]  # trees on all rows are worth more, so grow twice as many
+    forests = [
+        extra_trees(
+            columns[rows],
+            targets.y[rows],
+            targets.relative_weight(rows),
+            _TREES,
+            seed + k,
+            n_classes=None if is_number else targets.n_outputs,
+            max_features=int(max(np.sqrt(width), min(_SPLIT_SHARE * width, _MAX_SPLIT_COLUMNS))),
+            # Classes stop a tree where its rows agree. Numbers never do.
+            min_samples_leaf=max(3 if is_number else 1, n_rows // _ROWS_A_LEAF_ROW),
         )
+        for k, rows in enumerate(rows if len(rows) else np.arange(n_rows) for rows in sets)
+    ]
+    # To a forest, the trees of the folds are like those of any other sample of the rows.
     of_folds = [ForestScorer(forest, is_number) for forest in forests[: len(targets.folds)]]
-    return of_folds, ForestScorer(mean_of(forests[final]), is_number)
+    return of_folds, ForestScorer(mean_of(forests[-_FINAL_FORESTS:]), is_number)
 
 
 @dataclass(frozen=True)
