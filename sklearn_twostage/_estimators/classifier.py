@@ -86,7 +86,7 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         stage, out of fold for a kernel.
     solver : {"auto", "newton", "cvxpy", "subgradient"}, default="auto"
         See :func:`~sklearn_twostage.solvers.solve_hinge`. ``"auto"`` is ``"newton"`` up to
-        2,000 features and ``"subgradient"`` above.
+        2,000 features, or 400 sparse ones, and ``"subgradient"`` above.
     tol : float, default=1e-3
         Relative accuracy of the solver, and the progress below which surrogate rounds stop.
     max_iter : int, default=None

@@ -16,7 +16,7 @@ from .._data.training_data import TrainingData
 from .._data.warn import warn_caller
 from .._learners.blend import blend_jobs
 from .._learners.crossfit import Job, Piece, Targets, classifier_jobs, run_jobs
-from .._learners.encoder import Encoder
+from .._learners.encoder import Encoder, row_blocks
 from .._learners.features import (
     FeatureMap,
     KernelFeatures,
@@ -37,6 +37,10 @@ from .problem import Problem
 
 #: Newton's method factorises a matrix of this order for each class.
 _MAX_NEWTON_WIDTH, _MAX_NEWTON_ENTRIES = 2000, 10**8
+#: On sparse features the subgradient method's steps are cheap, and it wins from this width on.
+_MAX_SPARSE_NEWTON_WIDTH = 400
+#: Wider features are held as a sparse matrix if at most this share of them is not zero.
+_SPARSE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,10 @@ def _plan(template: Any, inputs: StageInputs, targets: Targets, recipe: Recipe) 
     kernel.check_memory(len(inputs))
     width = first_row.shape[1] if kernel.is_linear else min(kernel.n_components, len(inputs))
     is_sparse = kernel.is_linear and sparse.issparse(first_row)
+    # The one-hot codes of columns with many levels.
+    is_thin = kernel.is_linear and not is_sparse and width > _MAX_SPARSE_NEWTON_WIDTH
+    is_thin = is_thin and recipe.solver.name in ("auto", "subgradient")
+    is_thin = is_thin and np.mean(columns(_sample(len(inputs), 100, seed)) != 0) <= _SPARSE_SHARE
     _choose_solver(recipe.solver, len(inputs), width + 1, len(targets.classes), is_sparse)
 
     def finish(pieces: list[list[Piece]]) -> tuple[FeatureMap, Matrix, Bools]:
@@ -135,7 +143,11 @@ def _plan(template: Any, inputs: StageInputs, targets: Targets, recipe: Recipe) 
             rows = _sample(len(inputs), 20 * max(kernel.n_components, 1000), seed)
             kernel_map = KernelMap(kernel, seed).fit(columns(rows), targets.weight[rows])
         feature_map = KernelFeatures(numeric, kernel_map)
-        features = map_rows(lambda rows: feature_map.expand(columns(rows)), len(inputs))
+        if is_thin:
+            parts = [sparse.csr_matrix(columns(rows)) for rows in row_blocks(len(inputs), width)]
+            features = feature_map.expand(sparse.vstack(parts, format="csr"))
+        else:
+            features = map_rows(lambda rows: feature_map.expand(columns(rows)), len(inputs))
         return feature_map, features, np.ones(len(inputs), dtype=bool)
 
     return _Plan(kernel.function, columns, [], finish)
@@ -157,7 +169,8 @@ def _choose_solver(
 ) -> Solver:
     if solver.name == "auto":
         order = width if is_sparse else min(width, n_rows)
-        small = order <= _MAX_NEWTON_WIDTH and n_classes * order**2 <= _MAX_NEWTON_ENTRIES
+        widest = _MAX_SPARSE_NEWTON_WIDTH if is_sparse else _MAX_NEWTON_WIDTH
+        small = order <= widest and n_classes * order**2 <= _MAX_NEWTON_ENTRIES
         solver = replace(solver, name="newton" if small else "subgradient")
     check_limits(solver.name, n_rows, width, n_classes, sparse=is_sparse)
     return solver

@@ -30,6 +30,7 @@ class CrossFit:
     solutions: list[HingeSolution]
     link: Link
     logits: Floats
+    guides: list[Floats]  # the guide of each fold, and then of all rows
 
 
 @dataclass(frozen=True)
@@ -109,13 +110,16 @@ class HingeBlock:
             solutions.append(self.solve(emphasis, start, train if has_rows else None))
         scores, tested = self._held_out([solution.coef for solution in solutions], folds)
         weight = self.weight * self.known * emphasis
-        guide = self._guide(folds, weight) if self.link_kind == "guided" else None
+        guides = self._guides(folds, weight, previous) if self.link_kind == "guided" else []
+        guide = (guides[-1], self._held_out(guides[:-1], folds)[0]) if guides else None
         weight = weight * tested
         rows = (scores, self.features, self.y, weight)
-        fit = CrossFit(solutions, *fit_link(self.link_kind, *rows, held_out=True, guide=guide))
+        fit = CrossFit(
+            solutions, *fit_link(self.link_kind, *rows, held_out=True, guide=guide), guides
+        )
         if self.link_kind == "multinomial":
             # A link that lowers the log loss can still move the argmax for the worse.
-            plain = CrossFit(solutions, *fit_link("temperature", *rows, held_out=True))
+            plain = CrossFit(solutions, *fit_link("temperature", *rows, held_out=True), guides)
             if z_score(self.errors(fit) - self.errors(plain), weight, self.draws) > 1:
                 return plain
         return fit
@@ -132,15 +136,15 @@ class HingeBlock:
             count[test] += 1
         return scores / np.maximum(count, 1)[:, None], count > 0
 
-    def _guide(self, folds: Folds, weight: Floats) -> tuple[Floats, Floats]:
-        """Return a logistic regression's coefficients, and its out-of-fold logits."""
+    def _guides(self, folds: Folds, weight: Floats, previous: CrossFit | None) -> list[Floats]:
+        """Return a logistic regression's coefficients for each fold, and then for all rows."""
         coefs: list[Floats] = []
         for rows in [*(train for train, _ in folds), np.arange(len(self.y))]:
             mass = np.zeros((len(self.y), len(self.task.classes)))
             mass[rows, self.y[rows]] = weight[rows] / self.weight[rows].sum()
-            start = coefs[-1] if coefs else None
+            start = previous.guides[len(coefs)] if previous else coefs[-1] if coefs else None
             coefs.append(fit_softmax(self.features, mass, self.guide_alpha, start=start, tol=1e-3))
-        return coefs[-1], self._held_out(coefs[:-1], folds)[0]
+        return coefs
 
     def tune_alpha(self, folds: Folds) -> float:
         """Lower alpha for as long as the held-out hinge loss falls by more than the tolerance."""
@@ -151,9 +155,11 @@ class HingeBlock:
             int(np.searchsorted(np.cumsum([weight[test].sum() for _, test in folds]), 1500)) + 1
         )
         starts: list[HingeSolution | None] = [None] * min(enough, len(folds))
-        best_loss, best_alpha = np.inf, np.nan
+        best_loss, best_alpha, solver = np.inf, np.nan, self.solver
+        if solver.name == "subgradient":  # its last digit takes most of its time
+            solver = replace(solver, tol=10 * solver.tol)
         for alpha in size / self.weight.sum() * 4.0 ** -np.arange(-1, 7):
-            block, loss = replace(self, alpha=alpha), 0.0
+            block, loss = replace(self, alpha=alpha, solver=solver), 0.0
             for k, (train, test) in enumerate(folds[:enough]):
                 starts[k] = solution = block.solve(start=starts[k], rows=train)
                 loss += float(weight[test] @ block.losses(solution.coef)[test])

@@ -7,11 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from .._data.folds import Folds, restrict_folds
-from .._engine.held_out import tuning_rows
+from .._engine.held_out import MAX_TUNING_ROWS, tuning_rows
 from .._engine.policy import Policy
 from .._learners.features import FeatureMap
 from .._typing import Bools, Floats, Ints, Matrix
 from .block import HingeBlock
+
+#: Tuning takes enough rows that the rarest class has this many, and so many for each feature.
+_ROWS_OF_A_CLASS, _ROWS_A_FEATURE = 2000, 100
+#: The gain router needs this many whatever the stages are.
+_LEAST_TUNING_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,16 @@ class Problem:
         can_pay = costs < self.blocks[0].task.ceiling
         return np.column_stack([np.ones(len(costs), dtype=bool), self.known[:, 1:] & can_pay])
 
+    def _enough(self) -> int:
+        """Return how many rows can tune these heads: more for many features or a rare class."""
+        shares = np.bincount(self.blocks[0].y) / len(self.known)
+        width = max(block.features.shape[1] for block in self.blocks)
+        needed = max(_ROWS_A_FEATURE * width, _ROWS_OF_A_CLASS) / shares[shares > 0].min()
+        return int(np.clip(needed, _LEAST_TUNING_ROWS, MAX_TUNING_ROWS))
+
     def sample(self) -> tuple[Ints, "Problem"]:
         """Return the rows that tuning uses, and the problem on them."""
-        mask = tuning_rows(np.asarray(self.known[:, 1:].any(axis=1)), self.seed)
+        mask = tuning_rows(np.asarray(self.known[:, 1:].any(axis=1)), self.seed, self._enough())
         rows = np.flatnonzero(mask)
         if mask.all():
             return rows, self

@@ -21,7 +21,7 @@ from .jumps import find_jumps
 from .objective import as_output, training_sets, truth_of
 from .smooth import AdditiveBasis, Warp, fit_kernel_ridge, ridge_size
 
-#: Boosting keeps a score for each class and row, and scans half of the columns for each split.
+#: Boosting keeps a score for each class and row, and scans many of the columns for each split.
 _MAX_BOOSTED_CLASSES, _MAX_BOOSTED_COLUMNS = 30, 1000
 #: Each learner fits on at most so many rows that its largest array has this many cells. It only
 #: predicts the other rows. Trees gain the most from further rows, and so get the most.

@@ -28,8 +28,10 @@ _LEAST_CURVATURE = 0.2
 #: A tree chooses its splits on this share of the rows and of the columns, and on about this many
 #: cuts of each column.
 _ROW_SHARE, _COLUMN_SHARE, _CUTS_TRIED = 0.7, 0.5, 48
+#: Past this many columns, half of that share will do.
+_ENOUGH_COLUMNS = 16
 #: More rows than this hardly improve the splits. The leaves' values always use all rows.
-_MAX_TREE_ROWS = 12_000
+_MAX_TREE_ROWS = 10_000
 #: Splits are chosen on at most this many random mixtures of the classes' gradients.
 _SKETCH = 6
 #: Stop once so many trees together have lowered the held-out loss by less than this share.
@@ -70,7 +72,9 @@ class _Bins:
     def draw(self, rng: np.random.Generator) -> Ints:
         """Return one tree's candidates: some columns, and every few cuts of each."""
         # A narrow table keeps enough columns for a tree to find their interactions.
-        chosen = rng.permutation(len(self.sizes)) < max(_COLUMN_SHARE * len(self.sizes), 4)
+        width = len(self.sizes)
+        size = max(min(_COLUMN_SHARE * width, _ENOUGH_COLUMNS), _COLUMN_SHARE * width / 2, 4)
+        chosen = rng.permutation(width) < size
         stride = 1 + self.sizes // _CUTS_TRIED
         phase = rng.integers(stride)
         on_grid = self.rank % stride[self.column] == phase[self.column]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import cho_solve
 
 from .._tasks.classes import softmax
 from .._typing import Floats, Ints, Matrix
@@ -24,7 +25,7 @@ _SPREAD = 1.2
 #: The metric is learned in two steps, from a small kernel and its gradients at a few rows.
 _METRIC_LANDMARKS, _GRADIENT_ROWS = 150, 600
 #: This many held-out rows can tell two penalties apart.
-_TUNING_ROWS = 800
+_TUNING_ROWS = 600
 #: Kernel values are computed in blocks this much smaller than usual, which stay in the cache.
 _IN_CACHE = 16
 #: Keeps the kernel of landmarks that nearly coincide invertible.
@@ -112,6 +113,7 @@ class _Ridge:
     def __init__(self, points: Floats, landmarks: Floats, target: Floats, targets: Targets) -> None:
         self.root = np.sqrt(targets.weight / targets.weight.mean())[:, None]
         self.folds = targets.folds
+        self.solved: dict[tuple[float, int | None], Floats] = {}
         self.design, self.target = np.empty((len(points), len(landmarks))), target * self.root
         for rows in row_blocks(len(points), _IN_CACHE * len(landmarks)):
             np.multiply(matern(points[rows], landmarks), self.root[rows], out=self.design[rows])
@@ -126,10 +128,16 @@ class _Ridge:
         return np.hstack([part.T @ part, part.T @ self.target[rows]])
 
     def solve(self, penalty: float, fold: int | None = None) -> Floats:
-        moments = self.moments if fold is None else self.moments - self.parts[fold]
-        gram, moment = np.hsplit(moments, [len(moments)])
-        # Not SciPy's Cholesky: its BLAS is not NumPy's, and their threads fight in a loop.
-        return np.linalg.solve(gram + penalty * self.norm, moment)
+        if (penalty, fold) not in self.solved:
+            moments = self.moments if fold is None else self.moments - self.parts[fold]
+            gram, moment = np.hsplit(moments, [len(moments)])
+            # NumPy's factorisation: SciPy has its own BLAS, and their threads fight in a loop.
+            system = gram + penalty * self.norm
+            # Enough to outweigh the rounding errors of the subtraction, and no more.
+            system.flat[:: len(system) + 1] += 1e-11 * self.moments.diagonal().max()
+            upper = np.linalg.cholesky(system).T
+            self.solved[penalty, fold] = cho_solve((upper, False), moment, check_finite=False)
+        return self.solved[penalty, fold]
 
     def tune(self, penalties: Floats) -> float:
         """Return the best penalty, judged on as few folds as can tell."""

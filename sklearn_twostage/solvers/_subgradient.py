@@ -12,12 +12,15 @@ variables, give a duality gap.
 from math import ceil
 
 import numpy as np
+from scipy import sparse
 
 from .._typing import Floats, Ints, Matrix
 from ._problem import Bounds, Problem, Start, inner
 
 _MIN_BATCH_ROWS = 32
 _MAX_BATCHES = 128
+# Slicing a sparse matrix costs as much as multiplying by this many of its entries.
+_MIN_SPARSE_ENTRIES = 10_000
 # The default for max_iter allows both this many epochs and this many steps.
 _MAX_EPOCHS = 1000
 _MAX_STEPS = 50_000
@@ -68,6 +71,8 @@ class _Descent:
         n_rows, n_columns = problem.X.shape
         # A step touches every coefficient, so its batch should hold as many stored entries.
         most = min(n_rows // _MIN_BATCH_ROWS, problem.X.size // n_columns, _MAX_BATCHES)
+        if sparse.issparse(problem.X):
+            most = min(most, problem.X.size // _MIN_SPARSE_ENTRIES)
         self.n_batches = max(most, 1)
         self.column_steps, self.row_steps = _step_sizes(problem.X, self._batches(), rng)
         # Stability fixes only the product of both step sizes. At this ratio, an excess of one
