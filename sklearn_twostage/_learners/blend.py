@@ -18,7 +18,7 @@ from .crossfit import Job, Models, Piece, Scorer, Targets
 from .encoder import row_blocks
 from .forest import Forest, extra_trees, mean_of
 from .jumps import find_jumps
-from .objective import as_output, training_sets, truth_of
+from .objective import as_output, is_even, training_sets, truth_of
 from .smooth import AdditiveBasis, Warp, fit_kernel_ridge, ridge_size
 
 #: Boosting keeps a score for each class and row, and scans many of the columns for each split.
@@ -102,9 +102,10 @@ def _fit_forest(columns: Floats, targets: Targets, seed: int) -> Models:
         )
         for k, rows in enumerate(rows if len(rows) else np.arange(n_rows) for rows in sets)
     ]
-    # To a forest, the trees of the folds are like those of any other sample of the rows.
     of_folds = [ForestScorer(forest, is_number) for forest in forests[: len(targets.folds)]]
-    return of_folds, ForestScorer(mean_of(forests[-_FINAL_FORESTS:]), is_number)
+    # To a forest, the trees of even folds are like those of any other sample of the rows.
+    final = forests[-_FINAL_FORESTS:] if is_even(targets) else forests[len(of_folds) :]
+    return of_folds, ForestScorer(mean_of(final), is_number)
 
 
 @dataclass(frozen=True)

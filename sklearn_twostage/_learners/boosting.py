@@ -9,14 +9,14 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from .._typing import Floats, Ints
+from .._typing import Bools, Floats, Ints
 from .crossfit import Models, Targets
 from .forest import Forest, mean_of, narrowest
 from .jumps import Jumps
 from .objective import Linked, Objective
 
 # These sizes were chosen by the held-out log loss of the whole blend on fifteen tables. Halving or
-# doubling any one of them moved it by about 1%.
+# doubling one of them seldom moved it by more than 1%.
 #: The learning rate. A tree that serves several classes does less for each, and gets a higher one.
 _RATE, _RATE_OF_CLASSES = 0.2, 0.3
 #: The penalty on a leaf, in units of the loss's curvature, shared out among the outputs.
@@ -27,9 +27,12 @@ _MAX_STEP = 1.0
 _LEAST_CURVATURE = 0.2
 #: A tree chooses its splits on this share of the rows and of the columns, and on about this many
 #: cuts of each column.
-_ROW_SHARE, _COLUMN_SHARE, _CUTS_TRIED = 0.7, 0.5, 48
+_ROW_SHARE, _COLUMN_SHARE, _CUTS_TRIED = 0.7, 0.4, 48
 #: Past this many columns, half of that share will do.
-_ENOUGH_COLUMNS = 16
+_ENOUGH_COLUMNS = 12
+#: Each tree also sees the columns that have gained the most in its model's earlier trees, whose
+#: gains fade by this factor a round.
+_FAVOURITES, _DECAY = 3, 0.8
 #: More rows than this hardly improve the splits. The leaves' values always use all rows.
 _MAX_TREE_ROWS = 10_000
 #: Splits are chosen on at most this many random mixtures of the classes' gradients.
@@ -69,16 +72,21 @@ class _Bins:
         self.column = np.repeat(np.arange(len(cuts)), self.sizes)
         self.rank = np.arange(len(self.cut)) - self.first[self.column]
 
-    def draw(self, rng: np.random.Generator) -> Ints:
-        """Return one tree's candidates: some columns, and every few cuts of each."""
-        # A narrow table keeps enough columns for a tree to find their interactions.
+    def draw(self, favour: Floats, rng: np.random.Generator) -> tuple[Ints, Bools]:
+        """Return the candidates for the next trees, and which of them each model may use.
+
+        They are every few cuts of some random columns, and of those that a model has favoured,
+        without which it would seldom see two columns that matter only together. No model may use
+        another's favourites: they were chosen on its test rows.
+        """
         width = len(self.sizes)
         size = max(min(_COLUMN_SHARE * width, _ENOUGH_COLUMNS), _COLUMN_SHARE * width / 2, 4)
-        chosen = rng.permutation(width) < size
+        chosen = np.tile(rng.permutation(width) < size, (len(favour), 1))
+        np.put_along_axis(chosen, np.argsort(-favour)[:, :_FAVOURITES], True, axis=1)
         stride = 1 + self.sizes // _CUTS_TRIED
-        phase = rng.integers(stride)
-        on_grid = self.rank % stride[self.column] == phase[self.column]
-        return np.flatnonzero(chosen[self.column] & (on_grid | self.sharp))
+        on_grid = self.rank % stride[self.column] == rng.integers(stride)[self.column]
+        candidates = np.flatnonzero(chosen.any(axis=0)[self.column] & (on_grid | self.sharp))
+        return candidates, chosen[:, self.column[candidates]]
 
     def highest_exceeded(self, candidates: Ints, rows: Ints) -> tuple[Ints, Ints]:
         """List the highest candidate that a row exceeds in each column, as a CSR matrix would.
@@ -98,8 +106,8 @@ class _Bins:
         return np.maximum(slots.ravel().take(listed), 0), ends.astype(np.int32)
 
 
-def _best_splits(histogram: Floats, ends: Ints) -> Ints:
-    """Return each node's best candidate, or -1 if none lowers the loss.
+def _best_splits(histogram: Floats, ends: Ints, allowed: Bools) -> tuple[Ints, Floats]:
+    """Return each node's best candidate, or -1 if none lowers the loss, and its gain.
 
     ``histogram`` has shape (1 + gradients, nodes, 1 + candidates), and the curvature first.
     ``ends`` gives the last candidate of each candidate's column.
@@ -112,19 +120,22 @@ def _best_splits(histogram: Floats, ends: Ints) -> Ints:
     left = total - right
     gain = np.einsum("knb,knb->nb", left[1:], left[1:]) / (left[0] + _L2)
     gain += np.einsum("knb,knb->nb", right[1:], right[1:]) / (right[0] + _L2)
-    gain *= np.minimum(left[0], right[0]) >= _LEAST_CURVATURE
+    gain *= (np.minimum(left[0], right[0]) >= _LEAST_CURVATURE) & allowed
     unsplit = (total[1:, :, 0] ** 2).sum(axis=0) / (total[0, :, 0] + _L2)
-    return np.where(gain.max(axis=1) > unsplit, gain.argmax(axis=1), -1)
+    most = np.maximum(gain.max(axis=1) - unsplit, 0)
+    return np.where(most > 0, gain.argmax(axis=1), -1), most
 
 
 def _grow(
-    bins: _Bins, candidates: Ints, stats: Floats, picked: Ints, n_models: int, depth: int
+    bins: _Bins, favour: Floats, stats: Floats, picked: Ints, depth: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:
     """Grow a tree for each model on the ``picked`` pairs of a model and a row.
 
     Return each tree's cuts level by level, with -1 for no split, and the leaf of every pair.
+    Add the gain of each split to its model's ``favour`` for its column.
     """
-    n_rows = len(bins.codes.T)
+    n_models, n_rows = len(favour), len(bins.codes.T)
+    candidates, allowed = bins.draw(favour, rng)
     slots, starts = bins.highest_exceeded(candidates, picked % n_rows)
     counts, ones, width = np.diff(starts), np.ones(len(slots)), len(candidates) + 1
     ends = np.searchsorted(bins.column[candidates], bins.column[candidates], side="right")
@@ -137,8 +148,10 @@ def _grow(
         places += slots
         member = sparse.csc_matrix((ones, places, starts), shape=(n_nodes * width, len(picked)))
         histogram = (member @ stats).reshape(n_nodes, width, -1).transpose(2, 0, 1)
-        best = _best_splits(histogram, ends)
+        model = np.arange(n_nodes) >> level
+        best, gain = _best_splits(histogram, ends, allowed[model])
         cut = np.where(best < 0, -1, candidates[best])
+        np.add.at(favour, (model, bins.column[cut]), gain)
         rank = np.where(best < 0, _NEVER, bins.rank[cut]).astype(np.uint8)
         right = cells.take((bins.column[cut] * n_rows).take(node) + row) > rank.take(node)
         node += node
@@ -175,6 +188,7 @@ def _rounds(
     scores = np.repeat(constant[:, :, None], n_rows, axis=2)
     pairs = np.flatnonzero(weight)
     share = min(_ROW_SHARE, _MAX_TREE_ROWS * n_models / len(pairs))
+    favour = np.zeros((n_models, len(bins.sizes)))
     while True:
         loss, mean = objective(scores)
         gradient = ((objective.truth - mean) * weight).reshape(n_outputs, -1)
@@ -184,7 +198,8 @@ def _rounds(
         if n_outputs > _SKETCH:
             sketch = sketch @ np.linalg.qr(rng.standard_normal((n_outputs, _SKETCH)))[0]
         stats = np.column_stack([curvature.take(picked, axis=1).sum(axis=0), sketch])
-        cuts, leaf = _grow(bins, bins.draw(rng), stats, picked, n_models, depth)
+        cuts, leaf = _grow(bins, favour, stats, picked, depth, rng)
+        favour *= _DECAY
         pull, mass = (
             np.array([np.bincount(leaf, of_output, n_leaves) for of_output in terms])
             for terms in (gradient, curvature)

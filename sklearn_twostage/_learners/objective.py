@@ -14,13 +14,17 @@ _FOLDS_THAT_SERVE = range(3, 6)
 _ROWS_THAT_SERVE = 20_000
 
 
+def is_even(targets: Targets) -> bool:
+    """Tell whether the folds train on all rows alike. Splits in time, for one, miss the latest."""
+    sets = [train for train, _ in targets.folds]
+    uses = np.bincount(np.concatenate(sets), minlength=len(targets.y))
+    return bool(uses.min() >= 2 and min(map(len, sets)) >= len(uses) / 2)
+
+
 def training_sets(targets: Targets) -> tuple[list[Ints], slice]:
     """Return the rows of each model to fit, the folds' first, and whose mean answers new rows."""
     sets = [train for train, _ in targets.folds]
-    # Splits in time, for one, leave the latest rows out of every training set.
-    uses = np.bincount(np.concatenate(sets), minlength=len(targets.y))
-    is_even = uses.min() >= 2 and min(map(len, sets)) >= len(uses) / 2
-    if is_even and len(sets) in _FOLDS_THAT_SERVE and len(uses) >= _ROWS_THAT_SERVE:
+    if len(sets) in _FOLDS_THAT_SERVE and len(targets.y) >= _ROWS_THAT_SERVE and is_even(targets):
         return sets, slice(None)
     return [*sets, np.arange(len(targets.y))], slice(-1, None)
 
