@@ -8,6 +8,7 @@ probabilities or, where ``Targets.classes`` is None, one column of numbers.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 
 import numpy as np
 
@@ -96,7 +97,7 @@ def _fit_forest(columns: Floats, targets: Targets, seed: int) -> Models:
             _TREES,
             seed + k,
             n_classes=None if is_number else targets.n_outputs,
-            max_features=int(max(np.sqrt(width), min(_SPLIT_SHARE * width, _MAX_SPLIT_COLUMNS))),
+            max_features=ceil(max(np.sqrt(width), min(_SPLIT_SHARE * width, _MAX_SPLIT_COLUMNS))),
             # Classes stop a tree where its rows agree. Numbers never do.
             min_samples_leaf=max(3 if is_number else 1, n_rows // _ROWS_A_LEAF_ROW),
         )

@@ -85,7 +85,9 @@ class _Bins:
         np.put_along_axis(chosen, np.argsort(-favour)[:, :_FAVOURITES], True, axis=1)
         stride = 1 + self.sizes // _CUTS_TRIED
         on_grid = self.rank % stride[self.column] == rng.integers(stride)[self.column]
-        candidates = np.flatnonzero(chosen.any(axis=0)[self.column] & (on_grid | self.sharp))
+        candidates = np.flatnonzero(
+            np.take(chosen.any(axis=0), self.column) & (on_grid | self.sharp)
+        )
         return candidates, chosen[:, self.column[candidates]]
 
     def highest_exceeded(self, candidates: Ints, rows: Ints) -> tuple[Ints, Ints]:
