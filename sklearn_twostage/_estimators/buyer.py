@@ -80,6 +80,20 @@ def _advice(shelf: Shelf, fallback: str) -> str:
     )
 
 
+def _mean_of_known(costs: Floats, weight: Floats) -> float:
+    """Average the rows' costs. Only a log of fixed models may be silent on some."""
+    if (silent := np.isnan(costs) & (weight > 0)).any():
+        problem = f"The loss of the chosen model is missing in {silent.sum()} of {len(costs)} rows"
+        if not weight[~silent].any():
+            raise ValueError(f"{problem}. Score rows that every model answered.")
+        warn_caller(
+            f"{problem}, which the score leaves out. It is biased unless they are like the others.",
+            topic="missing losses",
+        )
+    known = ~np.isnan(costs)
+    return float(np.average(costs[known], weights=weight[known]))
+
+
 class Buyer(ABC):
     """Walk rows through a fitted policy, and answer from where they stop.
 
@@ -390,8 +404,8 @@ class Buyer(ABC):
         check_indexes(len(truth), Z=Z, y=y, sample_weight=sample_weight)
         prices = self._prices(cheap, self._price(), "price")
         trace = self._trace(shelf)
-        spend = prices.spend(trace.bought)
-        risk = np.average(task.cost(truth, self._decide(cheap, trace)) + spend, weights=weight)
+        total = task.cost(truth, self._decide(cheap, trace)) + prices.spend(trace.bought)
+        risk = _mean_of_known(total, weight)
         benchmark = task.benchmark(truth, weight)
         return 1 - float(risk) / benchmark if benchmark else float(risk == 0)  # as r2_score does
 

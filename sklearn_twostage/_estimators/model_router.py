@@ -12,14 +12,16 @@ from .._data.header import listing
 from .._data.losses import model_names, read_losses
 from .._data.shelf import Shelf
 from .._data.terms import select_groups
+from .._data.training_data import TrainingData
 from .._data.warn import warn_caller
 from .._engine.chains import ChainSearch
 from .._engine.graph import Node
 from .._engine.held_out import HeldOut
 from .._engine.loop import Trace
+from .._engine.prices import Prices
 from .._engine.search import Search
 from .._learners.agreement import Panel, Panels
-from .._learners.foreign import seeded_clone
+from .._learners.foreign import check_usable, seeded_clone
 from .._learners.outputs import OutputReader, find_answers
 from .._learners.prior import PriorFit
 from .._learners.view import View
@@ -52,6 +54,7 @@ class _ModelTraining(Training):
         if template is None:
             prior = fit.of_ridge(*self._encode(0), self.seed)
         else:
+            _check_stage(template, data)
             prior = fit.of_estimator(seeded_clone(template, self.seed), data.cheap, self.n_jobs)
         return Panels(prior, readers, outputs, data.y, self.folds)
 
@@ -63,6 +66,17 @@ class _ModelTraining(Training):
                 self.stages[node], view = self.panels.fit(node, self.weight)  # type: ignore[assignment]
                 self.table.views[node] = View(view.output[self.sample], view.columns[self.sample])
                 self.table.weights[node] = (weight * tested)[self.sample]
+
+
+def _check_stage(stage: Any, data: TrainingData) -> None:
+    check_usable(stage, data.weight if np.ptp(data.weight) else None)
+    if not data.cheap.shape[1]:
+        raise ValueError(
+            "stage estimates the losses from the query's columns, but every column of X is a "
+            "model's output. Add columns that describe the query, or pass stage=None."
+        )
+    if is_classifier(stage) and ((data.y > 0) & (data.y < 1)).any():
+        raise ValueError("stage is a classifier, but the losses are graded. Pass a regressor.")
 
 
 class _OwnScout:
@@ -243,9 +257,22 @@ class ModelRouter(Sequential):
     def _truth(self, y: Any, X: Table) -> Floats:
         return self._task_.code(self._read_y(y, X))
 
+    def _prices(self, cheap: Table, cost: Cost, name: str = "c") -> Prices:
+        prices = super()._prices(cheap, cost, name)
+        if name == "c" and prices.cap < np.inf:
+            first = [m for m, before in enumerate(self._terms_.requires) if not before]
+            if len(rows := np.flatnonzero(np.isinf(prices.ahead((), first)).all(axis=1))):
+                raise ValueError(
+                    f"max_spend={prices.cap:g} pays for no model in {len(rows)} row(s), at "
+                    f"positions {listing(rows)}, but every query needs an answer. Raise it."
+                )
+        return prices
+
     def _search(self, training: Training, rows: Bools) -> Search:
         scout: Any = _OwnScout(training, rows)
-        return ChainSearch(training.empty_table(rows), scout, self._terms_.requires, training.log)
+        search = ChainSearch(training.empty_table(rows), scout, self._terms_.requires, training.log)
+        search.blind = [m for m, own in enumerate(self._layout_.costly.values()) if not own.width]
+        return search
 
     @property
     def stages_(self) -> dict[tuple[Any, ...], Any]:
@@ -274,8 +301,9 @@ class ModelRouter(Sequential):
 
     def _trace(self, shelf: Shelf) -> Trace:
         trace = super()._trace(shelf)
-        if (trace.node == 0).any():
-            raise MissingCostlyFeaturesError(np.flatnonzero(trace.node == 0))
+        if len(rows := np.flatnonzero(trace.node == 0)):
+            advice = "No model has answered them. Supply a model's outputs, or call acquire."
+            raise MissingCostlyFeaturesError(rows, None, advice)
         return trace
 
     def _answers(self, decision: Ints) -> np.ndarray:
