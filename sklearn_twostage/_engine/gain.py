@@ -131,7 +131,8 @@ def fit_gain(
     slope = float(weight @ target) / max(float(weight @ design.doubt), 1e-12)
     residual = target - slope * design.doubt
     coef, smooth = _ridge(design, residual, weight, folds)
-    forest, rough = None, np.zeros(len(target))
+    forest = None
+    rough: Floats = np.zeros(len(target))
     if forest_seed is not None and not sparse.issparse(design.columns):
         forest, rough = _forest(design.for_trees(smooth), residual, weight, folds, forest_seed)
     parts, root = np.column_stack([smooth, rough]), np.sqrt(weight)

@@ -38,7 +38,7 @@ def _as_list(cs: Any) -> list[Cost]:
 
 
 def _fit_path(template: Any, data: TrainingData, cs: list[Cost]) -> list[Any]:
-    shared = clone(template)
+    shared = copy(template)  # it has read the data, and may know the names of fixed models
     if isinstance(shared, Sequential | TwoStageRegressor):
         shared._describe(data)
         fitted: Iterable[Any] = shared._policies(data, cs)
@@ -123,8 +123,11 @@ def cost_path(
             f"estimator, got {type(estimator).__name__}. Apply earlier pipeline steps to X first, "
             "or pass them as its stages."
         )
-    template = clone(estimator).set_params(c=0.0)
-    return _fit_path(template, template._read(X, y, Z, sample_weight, groups), _as_list(cs))
+    template, cs = clone(estimator), _as_list(cs)
+    # Only the names in c matter here: a router labels an array of losses by them.
+    named = next((c for c in (*cs, template.c) if isinstance(c, Mapping)), None)
+    template.c = dict.fromkeys(named, 0.0) if named and isinstance(template, Sequential) else 0.0
+    return _fit_path(template, template._read(X, y, Z, sample_weight, groups), cs)
 
 
 def _cv_within(cv: Any, part: TrainingData) -> Any:

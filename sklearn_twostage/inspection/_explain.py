@@ -11,7 +11,9 @@ from .._data.tables import is_frame, is_pandas
 from .._engine.loop import Trace, walk
 from .._estimators.acquisition import Errand
 from .._estimators.unwrap import unwrap
+from .._learners.view import View
 from .._tasks.classes import softmax
+from .._tasks.dear_miss import DearMiss
 from .._typing import Bools, Floats, Ints, Table
 from ..metrics._trial import has_classes, innermost
 from ._text import align, money_format
@@ -166,10 +168,14 @@ def explain_purchases(
 def _savings(model: Any, shelf: Shelf, node: int) -> Floats:
     """Return what the router of a node expects each edge to save, in the user's money."""
     policy: Any = getattr(innermost(model), "_policy_", None)
+    seen, task, row = model._graph.nodes[node], model._task(shelf.cheap), np.arange(1)
+    ((_, inputs),) = shelf.inputs(seen, row)
+    if (own := getattr(model, "_rerouting_", None)) and node in own.routers:
+        # A recall guarantee has routers of its own, for which a miss is dearer.
+        view = View(model._visitor(shelf)(node, row)[0], own.columns(seen, inputs))
+        return task.unit * own.routers[node].gain(view, DearMiss.of(task, own.label, own.extra))[0]
     if policy is None or not hasattr(policy.routers.get(node), "gain"):
         return np.full(len(model._graph.edges[node]), np.nan)
-    ((_, inputs),) = shelf.inputs(policy.graph.nodes[node], np.arange(1))
-    task = model._task(shelf.cheap)
     return task.unit * policy.routers[node].gain(policy.stages[node](inputs), task)[0]
 
 

@@ -20,6 +20,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_twostage import (
     BudgetedDeferral,
+    GuaranteedRecall,
     MissingCostlyFeaturesError,
     ModelRouter,
     MultiStageClassifier,
@@ -155,6 +156,29 @@ def test_steps_of_a_row():
     assert "sure came back empty" in str(empty)
     with pytest.raises(ValueError, match=r"one row.*\(300, 5\)"):
         explain_purchases(model, TABLE)
+
+
+def test_savings_under_a_recall_guarantee_explain_its_choices():
+    table, y = patients(300)
+    inner = TwoStageClassifier(0.2, costly_features=COSTLY, random_state=0)
+    model = GuaranteedRecall(FrozenEstimator(inner.fit(table, y)), 0.97, pos_label="ill")
+    table, y = patients(300, seed=1)
+    model.fit(table, y)
+    for row in np.flatnonzero(model.defer(table) != inner.defer(table))[:5]:
+        step = explain_purchases(model, table.iloc[[row]]).steps[0]
+        assert (step.saving["Z"] > step.price["Z"]) == (step.choice == "Z")
+    assert (model.defer(table) != inner.defer(table)).any()
+
+
+def test_a_routers_path_holds_the_separate_fits():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"sure": rng.uniform(size=200)})
+    losses = 1.0 * np.column_stack([rng.uniform(size=200) > log.sure, rng.uniform(size=200) < 0.1])
+    cs = [{"small": 0.01, "large": price} for price in (0.1, 0.5)]
+    router = ModelRouter(cs[0], costly_features={"small": ["sure"]}, random_state=0)
+    for c, fitted in zip(cs, cost_path(router, log, losses, cs=cs), strict=True):
+        alone = clone(router).set_params(c=c).fit(log, losses)
+        assert fitted.score(log, losses) == pytest.approx(alone.score(log, losses))
 
 
 def test_steps_without_an_estimate_of_the_saving():
