@@ -14,6 +14,11 @@ from .tables import column_labels, is_pandas
 DEFAULT_OPTION = "costly"
 
 
+def group_names(options: list[Any]) -> list[Any]:
+    """Return the names by which users know the groups. A single Z without a name is "Z"."""
+    return ["Z"] if options == [DEFAULT_OPTION] else options
+
+
 def select_options(costly_features: Any, table: Table) -> dict[str, Ints]:
     """Return the positions of each option's columns."""
     named = isinstance(costly_features, Mapping)

@@ -46,6 +46,10 @@ class Shelf:
         places[0, rows], places[1, rows] = len(self._deliveries), np.arange(len(rows))
         self._deliveries.append(cells)
 
+    def whole(self, group: int) -> Table | None:
+        """Return the cells of a group that was fetched for all rows at once, if any came."""
+        return self._deliveries[self._places[group][0, 0]] if group in self._places else None
+
     def inputs(self, groups: Sequence[int], rows: Ints) -> Iterator[tuple[Ints, StageInputs]]:
         """Yield positions in ``rows`` and their columns, for a bounded number of rows at a time."""
         places = [self._places[group][:, rows] for group in groups]

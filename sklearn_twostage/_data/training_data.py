@@ -14,6 +14,8 @@ from .checks import check_aligned, check_choice, check_indexes, read_weights
 from .costs import read_costs, warn_if_never_pays
 from .draws import as_evidence, find_draws
 from .layout import Layout, split_columns
+from .propensity import check_propensity, read_propensity
+from .selection import group_names
 from .suspects import warn_if_row_numbers
 from .tables import StageInputs, as_array, take_rows
 from .warn import model_selection_calls, warn_caller
@@ -39,6 +41,10 @@ class TrainingData:
         In the task's unit.
     kept : ndarray of shape (n_caller_rows,)
         Which of the caller's rows these are.
+    propensity : ndarray of shape (n_rows, n_options) or None
+        The chances of buying, if the caller knows them.
+    log : TrainingLog or None
+        What is known of why some rows lack a group. None if no row does.
     """
 
     layout: Layout
@@ -51,6 +57,8 @@ class TrainingData:
     costs: Floats
     groups: np.ndarray | None
     kept: Bools
+    propensity: Floats | None = None
+    log: Any = None
 
     @property
     def cheap(self) -> Table:
@@ -65,6 +73,27 @@ class TrainingData:
     def classes(self) -> np.ndarray:
         return self.task.classes
 
+    def weight_at(self, groups: Sequence[int]) -> Floats:
+        """Return how much each row counts for what is learned from these groups.
+
+        It is zero if the row lacks one of them, and makes up for any selective buying.
+        """
+        if self.log and (weight := self.log.corrected(groups)) is not None:
+            return weight.copy()
+        return self.weight * self.bought[:, [group + 1 for group in groups]].all(axis=1)
+
+    @property
+    def stage_factors(self) -> Floats:
+        """For each row and stage, ``weight_at`` as a multiple of ``weight``."""
+        nodes = [(), *((group,) for group in range(self.costs.shape[1]))]
+        return np.column_stack([self.weight_at(node) / self.weight for node in nodes])
+
+    @property
+    def is_skewed(self) -> bool:
+        """Whether having an option tells of y. Joint training would then bias the first stage."""
+        options = range(self.costs.shape[1] if self.log else 0)
+        return any(self.log.corrected([option]) is not None for option in options)
+
     def node_inputs(self, groups: Sequence[int]) -> StageInputs:
         """Return the raw columns of a stage that has seen these groups."""
         names = [self.layout.options[group] for group in groups]
@@ -74,14 +103,16 @@ class TrainingData:
     def take(self, rows: Ints) -> "TrainingData":
         """Return some rows as if the caller had passed just those, but keep all classes."""
         by_row = ("bought", "y", "weight", "draws", "costs")
-        return replace(
+        part = replace(
             self,
+            propensity=None if self.propensity is None else self.propensity[rows],
             task=self.task.take(rows),
             inputs=[inputs.take(rows) for inputs in self.inputs],
             groups=None if self.groups is None else self.groups[rows],
             kept=np.ones(len(rows), dtype=bool),
             **{name: getattr(self, name)[rows] for name in by_row},
         )
+        return replace(part, log=self.log and type(self.log)(part))
 
     def at_cost(self, c: Cost) -> "TrainingData":
         """Return the same rows with other deferral costs."""
@@ -103,6 +134,7 @@ def read_training_data(
     make_task: Callable[[np.ndarray, Table, Floats], tuple[Task, np.ndarray]],
     sample_weight: Any,
     groups: Any,
+    propensity: Any = None,
     allow_empty: bool = False,
 ) -> TrainingData:
     """Check the arguments of ``fit``, and drop the rows of weight zero.
@@ -118,6 +150,8 @@ def read_training_data(
         groups = _read_groups(groups, cheap)
     else:
         _warn_if_groups_were_withheld()
+    names = group_names(layout.options)
+    chances = read_propensity(propensity, cheap, names)
     kept = weight > 0
     if not kept.all():
         rows = np.flatnonzero(kept)
@@ -132,6 +166,8 @@ def read_training_data(
     inputs = layout.training_inputs(cheap, costly)
     for origin in ((stage.origins or [])[-1] for stage in inputs):
         warn_if_row_numbers(origin, codes, np.unique(draws))
+    if chances is not None:
+        chances = check_propensity(chances[kept], bought[:, 1:], names, np.flatnonzero(kept))
     data = TrainingData(
         layout=layout.with_gaps(inputs, bought),
         inputs=inputs,
@@ -143,6 +179,7 @@ def read_training_data(
         costs=np.empty((len(codes), 0)),
         groups=groups,
         kept=kept,
+        propensity=chances,
     ).at_cost(c)
     _warn_about_absent_options(layout, data.trained)
     return data

@@ -1,5 +1,6 @@
 """All that a router learns from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,6 +45,8 @@ class HeldOut:
         Whether the outputs come from flexible learners, and not from one fixed kernel.
     trust : float or None
         The expected gain's share in the routers' target, if not the usual one.
+    silent : callable or None
+        From a node to the rows of a kind that never had its groups. No gain is credited to them.
     """
 
     task: Task
@@ -54,6 +57,7 @@ class HeldOut:
     draws: Ints
     flexible: bool = True
     trust: float | None = None
+    silent: Callable[[Node], Bools] | None = None
     _gains: dict[tuple[Node, Node], Gains] = field(default_factory=dict)
 
     @property

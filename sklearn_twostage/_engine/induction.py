@@ -53,6 +53,8 @@ def induct(graph: Graph, table: HeldOut, prices: Prices, predict: Predict) -> li
         ahead = table.task.in_units(prices.ahead(node, list(graph.edges[k])))
         forced = graph.must_buy and k == 0
         gains = predict(node, _against_best(edges, ahead) if forced else edges)
+        if table.silent and not forced:
+            gains[np.transpose([table.silent(graph.nodes[j]) for j in children])] = 0
         best = (gains - ahead).argmax(axis=1)
         gain, price = gains[rows, best], ahead[rows, best]
         goes = (price < (np.inf if forced else gain)) & (table.weights[node] > 0)

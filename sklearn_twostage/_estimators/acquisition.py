@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from .._data.checks import check_indexes
+from .._data.checks import check_indexes, check_number
 from .._data.filling import fill
 from .._data.header import Header, listing
 from .._data.layout import Layout
+from .._data.row_hash import row_uniforms
 from .._data.shelf import Shelf
 from .._data.tables import (
     as_array,
@@ -24,7 +26,9 @@ from .._data.tables import (
 )
 from .._data.whole import cells_held, completed, layout_of, unframed, whole_layout
 from .._engine.loop import Trace, walk
-from .._typing import Bools, Floats, Ints, Table
+from .._state import draw_seed
+from .._typing import Bools, Floats, Ints, Seed, Table
+from .exploring import Exploration
 from .raw_table import locate_costly
 from .unwrap import Unwrapped
 
@@ -45,7 +49,9 @@ class Acquisition:
         A copy of X with every costly column, and the bought cells filled in. If the model was
         fitted with a separate Z, those columns follow the cheap ones.
     propensity : ndarray of shape (n_samples, n_groups)
-        The chance that each row had of buying each group.
+        The chance that each row had of ending up with each group: 1 if the policy asked for it or
+        X held it, and otherwise at most ``explore``. The chance of several groups together is the
+        least of theirs. ``fit`` and ``estimate_risk`` take this array as it is.
 
     Examples
     --------
@@ -104,6 +110,7 @@ class AcquisitionError(RuntimeError):
     ----------
     acquisition : Acquisition
         With ``a = error.acquisition``, ``acquire(a.table, buy, bought=a.bought)`` resumes.
+        The message also gives the ``random_state`` that goes on exploring with the same rows.
     result : object
         As above, so that even this purchase need not be made again.
 
@@ -164,6 +171,7 @@ class Errand:
         self.paid = _read_bought(bought, self.shelf.n_rows, self.model.groups_, self.given)
         self.bought = self.paid.copy()
         self.deliveries: list[tuple[Ints, Ints, Table]] = []
+        self.chance: Floats | None = None  # once the rows that explore are drawn
         self.asked: Any = None  # the group of the last order
         self.unusable: Any = None  # what came for it, until that is recorded
 
@@ -173,15 +181,22 @@ class Errand:
         names = np.fromiter([*self.model.groups_, None], dtype=object)
         return names[np.where(wanted, trace.lacking, -1)]
 
-    def acquire(self, buy: Any) -> Acquisition:
+    def acquire(self, buy: Any, explore: float = 0, random_state: Seed = None) -> Acquisition:
         if not callable(buy):
             raise TypeError(
                 "buy must be a function of a group's name and row positions, which returns that "
                 "group's columns. If you already have the values, put them in X and call predict."
             )
         self.prices = self.model._prices(self.shelf.cheap, self.model._price(), "price")
+        check_number(explore, "explore", at_least=0, at_most=1)
+        seed = 0
+        if explore:
+            seed = draw_seed(random_state)  # which also checks it
+            seed = int(random_state) if isinstance(random_state, Integral) else seed
         try:
             trace = self._walk(buy)
+            if explore:
+                self._explore(buy, trace, explore, seed)
         except BaseException as error:
             so_far = self._acquisition(None)
             if not isinstance(error, Exception):  # an interrupt stays one, but loses nothing
@@ -189,10 +204,11 @@ class Errand:
                 raise
             if self.asked is None:
                 raise  # X itself is at fault, and nothing was bought
+            again = f", explore={explore}, random_state={seed}" if explore else ""
             raise AcquisitionError(
                 f"Buying stopped at the group {self.asked!r}. {type(error).__name__}: {error}\n"
                 "All that was bought is in this error's .acquisition. To resume from it, call "
-                "acquire(a.table, buy, bought=a.bought).",
+                f"acquire(a.table, buy, bought=a.bought{again}).",
                 so_far,
                 self.unusable,
             ) from error
@@ -202,7 +218,35 @@ class Errand:
     def _acquisition(self, predictions: np.ndarray | None) -> Acquisition:
         table = partial(_filled, self.layout, copy_of(self.given), self.deliveries)
         spend = self.prices.spend(self.bought)
-        return Acquisition(predictions, spend, self.bought, 1.0 * self.bought, table)
+        chance = 1.0 * (self.bought | self._in_table) if self.chance is None else self.chance
+        return Acquisition(predictions, spend, self.bought, chance, table)
+
+    @cached_property
+    def _in_table(self) -> Bools:
+        """For each row and group, whether X came with any of its cells."""
+        found = np.zeros_like(self.paid)
+        for group, name in enumerate(self.layout.options):
+            if (cells := self.held[name]) is not None:
+                gaps = self.layout.costly[name].gaps
+                found[:, group] = has_any_value(cells, gaps.words if gaps else None)
+        return found
+
+    def _explore(self, buy: Any, trace: Trace, rate: float, seed: int) -> None:
+        """Buy more at random. The policy has had its turn, so this can't change its answers."""
+        model, n_groups = self.model, self.paid.shape[1]
+        while hasattr(model, "_inner_"):
+            model = model._inner_
+        requires = model._terms_.requires if hasattr(model, "_terms_") else [[]] * n_groups
+        batch = int(2**32 * row_uniforms(self.raw_cheap).sum())
+        prices = model._prices(self.shelf.cheap, model._cost_)
+        held, earlier = self._in_table & ~self.paid, self.paid & ~trace.bought
+        exploration = Exploration(rate, prices, requires, (seed, batch))
+        drawn, self.chance = exploration.plan(trace.bought, held, earlier)
+        # As in the policy's own steps, a prerequisite that came back empty ends the matter.
+        came = self._in_table | (trace.bought & (trace.lacking[:, None] != np.arange(n_groups)))
+        for group in sorted(range(n_groups), key=lambda group: len(requires[group])):
+            if len(rows := np.flatnonzero(drawn[:, group] & came[:, requires[group]].all(axis=1))):
+                came[rows, group] = self._get(buy, group, rows)
 
     def _walk(self, buy: Any) -> Trace:
         model, shelf = self.model, self.shelf
@@ -217,8 +261,7 @@ class Errand:
         if (held := self.held[name]) is None and have.any():
             held = take_columns(completed(self.layout, self.given), self.layout.columns(name))
         if held is not None:
-            gaps = self.layout.costly[name].gaps
-            have = have | has_any_value(take_rows(held, rows), gaps.words if gaps else None)
+            have = have | self._in_table[rows, group]
             self.bought[rows[have], group] = True
             if have.any():
                 came[have] = self._shelve(group, rows[have], take_rows(held, rows[have]))

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, ClassVar, TypeVar, overload
 
@@ -14,6 +15,7 @@ from .._data.selection import select_options
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData, read_training_data
 from .._engine.graph import Graph
+from .._learners.training_log import TrainingLog
 from .._state import VersionedEstimator, atomic_fit
 from .._tasks.base import Task
 from .._typing import Cost, Floats, Ints, Table
@@ -69,7 +71,15 @@ class Learner(Buyer, VersionedEstimator):
 
     @overload
     def fit(
-        self: Self, X: Table, Z: Any, y: Any, /, *, sample_weight: Any = None, groups: Any = None
+        self: Self,
+        X: Table,
+        Z: Any,
+        y: Any,
+        /,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        propensity: Any = None,
     ) -> Self: ...
 
     @overload
@@ -81,6 +91,7 @@ class Learner(Buyer, VersionedEstimator):
         Z: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
+        propensity: Any = None,
     ) -> Self: ...
 
     @atomic_fit  # type: ignore[misc]
@@ -93,6 +104,7 @@ class Learner(Buyer, VersionedEstimator):
         Z: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
+        propensity: Any = None,
     ) -> Self:
         """Train the stages and the router. Also accepts ``fit(X, Z, y)``.
 
@@ -111,18 +123,25 @@ class Learner(Buyer, VersionedEstimator):
             neither is more evidence. Rows of weight zero are left out.
         groups : array-like of shape (n_samples,), default=None
             Rows of one group are never split between training and validation.
+        propensity : array-like of shape (n_samples, n_groups) or (n_samples,), default=None
+            The chance that each row had of being bought each group, as ``acquire`` returns it. It
+            must be in (0, 1] where the group was bought. None estimates it from X and y if some
+            rows lack Z. See :doc:`/guide/selective_logs`.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        data = self._read(X, y, Z, sample_weight, groups)
+        data = self._read(X, y, Z, sample_weight, groups, propensity)
         self._describe(data)
         self._fit(data)
+        self._guard(data)
         return self
 
-    def _read(self, X: Table, y: Any, Z: Any, sample_weight: Any, groups: Any) -> TrainingData:
+    def _read(
+        self, X: Table, y: Any, Z: Any, sample_weight: Any, groups: Any, propensity: Any = None
+    ) -> TrainingData:
         check_choice(self.on_missing, "on_missing", self._ON_MISSING)
         self._check_params()
         costly_features, Z = self._costly(y, Z)
@@ -138,11 +157,26 @@ class Learner(Buyer, VersionedEstimator):
             make_task=self._make_task,
             sample_weight=sample_weight,
             groups=groups,
+            propensity=propensity,
             allow_empty=self._NEEDS_NO_COLUMNS,
         )
         if self.price is not None:
             read_costs(self.price, data.cheap, data.layout.options, "price")
+        if not data.bought[:, data.bought.any(axis=0)].all():
+            data = replace(data, log=TrainingLog(data))
+            data.log.warn_if_silent()
         return data
+
+    def _guard(self, data: TrainingData) -> None:
+        """Keep the fitted policy from the purchases on which the log was silent."""
+        if data.log:
+            nodes = self._graph.nodes
+            self._guards_ = {
+                (node, group): guard
+                for node, edges in enumerate(self._graph.edges)
+                for group, later in edges.items()
+                if (guard := data.log.guard(nodes[node], nodes[later]))
+            }
 
     def _costly(self, y: Any, Z: Any) -> tuple[Any, Any]:
         """Return ``costly_features`` and Z, with any groups that only y names."""

@@ -1,8 +1,9 @@
 """What every estimator that buys can do. All of it reads the trace of the engine's one loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, ClassVar, cast, overload
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._data.checks import check_choice, check_indexes, read_weights
 from .._data.costs import read_costs
 from .._data.header import listing
 from .._data.layout import Layout
-from .._data.selection import DEFAULT_OPTION
+from .._data.selection import group_names
 from .._data.shelf import Shelf
 from .._data.tables import StageInputs
 from .._data.warn import model_selection_calls, warn_caller
@@ -21,8 +22,9 @@ from .._engine.graph import Graph
 from .._engine.loop import Trace, Visit, walk
 from .._engine.policy import Policy
 from .._engine.prices import Prices
+from .._learners.stage import Stage
 from .._tasks.base import Task
-from .._typing import Bools, Cost, Floats, Ints, Table
+from .._typing import Bools, Cost, Floats, Ints, Seed, Table
 from .acquisition import Acquisition, Errand
 from .unwrap import Unwrapped, unwrap
 
@@ -101,7 +103,7 @@ class Buyer(ABC):
     ``_policy_`` overrides ``_graph`` and ``_consult``.
     """
 
-    __metadata_request__fit: ClassVar = {"Z": True, "groups": True}
+    __metadata_request__fit: ClassVar = {"Z": True, "groups": True, "propensity": True}
     __metadata_request__predict: ClassVar = {"Z": True}
     __metadata_request__predict_proba: ClassVar = {"Z": True}
     __metadata_request__decision_function: ClassVar = {"Z": True}
@@ -117,6 +119,8 @@ class Buyer(ABC):
     #: Whether the stages read an array of a frame's cells just as they read the frame.
     _takes_arrays_ = False
     _trained_: Bools  # for each group, whether fit saw any row of it
+    #: For an edge's node and group, what tells the rows on which the training log was silent.
+    _guards_: Mapping[tuple[int, int], Stage] = MappingProxyType({})
 
     @abstractmethod
     def _read_y(self, y: Any, X: Table) -> np.ndarray:
@@ -164,8 +168,19 @@ class Buyer(ABC):
     ) -> tuple[Floats, Floats]:
         """Consult a node, and rule out the edges that were never trained or can never pay."""
         output, advantage = self._consult(node, inputs, task, prices)
-        untrained = ~self._trained_[list(self._graph.edges[node])]
-        return output, np.where((prices >= task.ceiling) | untrained, -np.inf, advantage)
+        barred = (prices >= task.ceiling) | self._unknown(node, inputs)
+        return output, np.where(barred, -np.inf, advantage)
+
+    def _unknown(self, node: int, inputs: StageInputs) -> Bools:
+        """Tell for each row and edge whether training showed nothing of such a purchase."""
+        groups = list(self._graph.edges[node])
+        unknown = np.tile(~self._trained_[groups], (len(inputs), 1))
+        for edge, group in enumerate(groups):
+            if guard := self._guards_.get((node, group)):
+                unknown[:, edge] = guard(inputs).output
+        if self._graph.must_buy and node == 0:  # some answer is better than none
+            unknown[unknown.all(axis=1)] = ~self._trained_[groups]
+        return unknown
 
     @property
     def _settings(self) -> Any:
@@ -188,8 +203,7 @@ class Buyer(ABC):
     @property
     def groups_(self) -> list[Any]:
         """The names of the costly groups. A single Z that has no name is the group "Z"."""
-        names = self._fitted_layout().options
-        return ["Z"] if names == [DEFAULT_OPTION] else names
+        return group_names(self._fitted_layout().options)
 
     def _upstream(self, X: Table) -> Table:
         """Return the table that the layout reads, for the one that the user passes."""
@@ -331,7 +345,13 @@ class Buyer(ABC):
         return Errand(self._unwrapped(), X, bought).next_purchase()
 
     def acquire(
-        self, X: Table, buy: Callable[[Any, Ints], Table], *, bought: Any = None
+        self,
+        X: Table,
+        buy: Callable[[Any, Ints], Table],
+        *,
+        bought: Any = None,
+        explore: float = 0,
+        random_state: Seed = None,
     ) -> Acquisition:
         """Buy what each row needs, step by step, and predict.
 
@@ -347,6 +367,12 @@ class Buyer(ABC):
             X, in the same order. At each step it is called once for each group that is wanted.
         bought : array-like of bool of shape (n_samples, n_groups), default=None
             The groups that are paid for already, even if they came back empty.
+        explore : float, default=0
+            The chance that a row also buys all that the policy passed over, as far as
+            prerequisites and ``max_spend`` allow. This adds to its spend and leaves its prediction
+            as it is. Pass the result's ``table`` and ``propensity`` to the next ``fit``.
+        random_state : int, RandomState instance or None, default=None
+            Seeds the choice of the rows that explore.
 
         Returns
         -------
@@ -359,7 +385,7 @@ class Buyer(ABC):
             If `buy` raises or returns something unusable. It holds what was bought until then,
             and so does a ``KeyboardInterrupt``, as its attribute ``acquisition``.
         """
-        return Errand(self._unwrapped(), X, bought).acquire(buy)
+        return Errand(self._unwrapped(), X, bought).acquire(buy, explore, random_state)
 
     @overload
     def score(self, X: Table, Z: Any, y: Any, /, *, sample_weight: Any = None) -> float: ...
@@ -404,6 +430,13 @@ class Buyer(ABC):
         check_indexes(len(truth), Z=Z, y=y, sample_weight=sample_weight)
         prices = self._prices(cheap, self._price(), "price")
         trace = self._trace(shelf)
+        if lacking := int((trace.lacking >= 0)[weight > 0].sum()):
+            warn_caller(
+                f"{lacking} row(s) lack costly features that the model would buy. This score "
+                "charges for them and answers without them, so it is not the model's score with "
+                "its purchases. To estimate that from a log, use metrics.estimate_risk.",
+                topic="score without purchases",
+            )
         total = task.cost(truth, self._decide(cheap, trace)) + prices.spend(trace.bought)
         risk = _mean_of_known(total, weight)
         benchmark = task.benchmark(truth, weight)

@@ -292,7 +292,7 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         self._warn_if_unused()
         log(f"chose kernel {self.kernel_}, alpha {self.alpha_} and solver {self.solver_}")
         trainer_class = GainTrainer if self.router_ == "gain" else SurrogateTrainer
-        trainer = trainer_class(problem, self.max_rounds, log)
+        trainer = trainer_class(problem, 0 if data.is_skewed else self.max_rounds, log)
         if self.kernel == "linear" and self.kernel_[0] == "linear":
             warn_if_collapsed(problem.blocks[0], trainer.initial_head.coef)
         return trainer

@@ -50,13 +50,16 @@ class DirectTrainer:
         training = Training(data, folds, plan_classes, templates, seed, n_jobs, log)
         graph = Graph.star(data.costs.shape[1])
         self.policy = training.policy(graph, Prices(np.zeros_like(data.costs)))
-        table, self.rows = training.table, training.sample
+        table, self.rows, self.log = training.table, training.sample, data.log
         self.losses = np.column_stack([table.loss(node) for node in graph.nodes])
         self.weights = np.column_stack([table.weights[node] for node in graph.nodes])
         self.gains = np.column_stack([np.zeros(len(table.y)), training.outlook.gains])
 
     def train(self, costs: Floats) -> Outcome:
         """Return the policy, with its held-out risk at these costs."""
+        if self.log:
+            parts = self.losses, costs[self.rows], self.gains[:, 1:], self.weights, self.rows
+            return Outcome(self.policy, [self.log.risk(*parts)], n_iter=1)
         charges = np.column_stack([np.zeros(len(self.gains)), costs[self.rows]])
         stage = np.where(self.weights > 0, self.gains - charges, -np.inf).argmax(axis=1)
         paid = (self.losses + charges)[np.arange(len(stage)), stage]

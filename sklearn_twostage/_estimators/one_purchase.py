@@ -89,6 +89,7 @@ class OnePurchase(Buyer):
         for part in chunks(len(inputs)) if self.options_ else ():
             view = self._policy_.stages[0](inputs.take(part))
             gain[part] = cast(GainRouter, self._policy_.routers[0]).gain(view, task.take(part))
+            gain[part][self._unknown(0, inputs.take(part))] = 0
         return task.unit * (gain if len(self.options_) > 1 else gain.sum(axis=1))
 
 

@@ -50,6 +50,7 @@ def _fit_path(template: Any, data: TrainingData, cs: list[Cost]) -> list[Any]:
         model.c = c
         model._describe(data)
         model._keep(outcome)
+        model._guard(data)
         models.append(model)
     return models
 
@@ -76,6 +77,7 @@ def cost_path(
     Z: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
+    propensity: Any = None,
 ) -> list[Any]:
     """Fit a model for each of many costs, sharing the work that doesn't depend on the cost.
 
@@ -101,6 +103,8 @@ def cost_path(
         Weights of the rows.
     groups : array-like of shape (n_samples,), default=None
         Groups of rows that cross-fitting keeps together.
+    propensity : array-like of shape (n_samples, n_groups), default=None
+        The chance that each row had of being bought each group.
 
     Returns
     -------
@@ -127,7 +131,8 @@ def cost_path(
     # Only the names in c matter here: a router labels an array of losses by them.
     named = next((c for c in (*cs, template.c) if isinstance(c, Mapping)), None)
     template.c = dict.fromkeys(named, 0.0) if named and isinstance(template, Sequential) else 0.0
-    return _fit_path(template, template._read(X, y, Z, sample_weight, groups), cs)
+    data = template._read(X, y, Z, sample_weight, groups, propensity)
+    return _fit_path(template, data, cs)
 
 
 def _cv_within(cv: Any, part: TrainingData) -> Any:
@@ -146,7 +151,12 @@ def _cv_within(cv: Any, part: TrainingData) -> Any:
 
 
 def _score_path(
-    template: TwoStageClassifier, data: TrainingData, cs: list[Cost], train: Ints, test: Ints
+    template: TwoStageClassifier,
+    data: TrainingData,
+    cs: list[Cost],
+    weight: Floats,
+    train: Ints,
+    test: Ints,
 ) -> list[float]:
     seen, held_out = data.take(train), data.take(test)
     template = copy(template).set_params(n_jobs=None, cv=_cv_within(template.cv, seen))
@@ -154,7 +164,7 @@ def _score_path(
     Z = dict(zip(data.layout.options, costly, strict=True)) or None
     labels = data.classes[held_out.y]
     return [
-        model.score(held_out.cheap, labels, Z=Z, sample_weight=held_out.weight)
+        model.score(held_out.cheap, labels, Z=Z, sample_weight=weight[test])
         for model in _fit_path(template, seen, cs)
     ]
 
@@ -163,8 +173,8 @@ class TwoStageClassifierCV(TwoStageWrapper):
     """A :class:`TwoStageClassifier` whose training cost is chosen by cross-validation.
 
     Every candidate is scored at the same `price`, on held-out rows for which everything was
-    bought. Each fold fits one :func:`cost_path`. Parameters that are not described here are
-    those of :class:`TwoStageClassifier`.
+    bought, weighted to stand for all rows. Each fold fits one :func:`cost_path`. Parameters that
+    are not described here are those of :class:`TwoStageClassifier`.
 
     Parameters
     ----------
@@ -309,7 +319,14 @@ class TwoStageClassifierCV(TwoStageWrapper):
     @atomic_fit
     @accepts_x_z_y
     def fit(
-        self, X: Table, y: Any, *, Z: Any = None, sample_weight: Any = None, groups: Any = None
+        self,
+        X: Table,
+        y: Any,
+        *,
+        Z: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        propensity: Any = None,
     ) -> "TwoStageClassifierCV":
         """Choose the cost, then fit on all rows. Also accepts ``fit(X, Z, y)``.
 
@@ -325,6 +342,8 @@ class TwoStageClassifierCV(TwoStageWrapper):
             Weights of the rows, in training and in scoring.
         groups : array-like of shape (n_samples,), default=None
             Rows of one group are never split between training and validation.
+        propensity : array-like of shape (n_samples, n_groups), default=None
+            The chance that each row had of being bought each group.
 
         Returns
         -------
@@ -342,7 +361,7 @@ class TwoStageClassifierCV(TwoStageWrapper):
         if isinstance(self.cv, Iterator):
             settings["cv"] = list(self.cv)  # it is read twice
         model = TwoStageClassifier(0.0, **settings)
-        data = model._read(X, y, Z, sample_weight, groups)
+        data = model._read(X, y, Z, sample_weight, groups, propensity)
         complete = np.asarray(data.bought[:, data.bought.any(axis=0)].all(axis=1))
         folds = make_folds(model.cv, data, draw_seed(self.random_state))
         folds = [(train, test[complete[test]]) for train, test in folds if complete[test].any()]
@@ -351,9 +370,12 @@ class TwoStageClassifierCV(TwoStageWrapper):
                 "No held-out row has all its costly columns, so the candidates can't be scored. "
                 "Include rows for which every option was bought."
             )
+        weight = (
+            data.log.stands_for(np.flatnonzero(data.trained).tolist()) if data.log else data.weight
+        )
         self.scores_ = np.array(
             Parallel(n_jobs=self.n_jobs)(
-                delayed(_score_path)(model, data, cs, *fold) for fold in folds
+                delayed(_score_path)(model, data, cs, weight, *fold) for fold in folds
             )
         )
         self.c_ = cs[int(self.scores_.mean(axis=0).round(12).argmax())]

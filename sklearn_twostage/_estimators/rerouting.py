@@ -11,6 +11,7 @@ from .._engine.gain import GainRouter
 from .._engine.graph import Node
 from .._engine.held_out import Gains, HeldOut, z_score
 from .._engine.policy import fit_routers
+from .._learners.blocks import spread
 from .._learners.encoder import Encoder
 from .._learners.stage import side_by_side
 from .._learners.view import View
@@ -19,7 +20,6 @@ from .._tasks.classes import softmax
 from .._tasks.dear_miss import DearMiss, log_extra_to_find
 from .._typing import Floats, Matrix
 from .survey import Survey
-from .training import spread
 
 #: The purchases and the cost of a miss depend on each other, and are found in so many turns.
 _TURNS = 3

@@ -2,33 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .._data.folds import Folds, restrict_folds
-from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
 from .._engine.graph import Graph, Node
 from .._engine.held_out import HeldOut, tuning_rows
 from .._engine.policy import Policy, fit_routers
 from .._engine.prices import Prices
+from .._learners.blocks import encode_last, spread
 from .._learners.crossfit import Targets, run_jobs
 from .._learners.encoder import Encoder
-from .._learners.features import map_rows
 from .._learners.levels import with_levels
 from .._learners.stage import Planner, Stage, side_by_side
 from .._learners.view import View
 from .._typing import Bools, Floats, Matrix
-
-
-def spread(values: Matrix, rows: Bools) -> Matrix:
-    """Give a matrix a row of zeros wherever ``rows`` is false."""
-    if rows.all():
-        return values
-    return sparse.identity(len(rows), format="csc")[:, rows].tocsr() @ values
 
 
 @dataclass
@@ -53,7 +44,10 @@ class Training:
 
     def empty_table(self, rows: Bools) -> HeldOut:
         data, folds = self.data, restrict_folds(self.folds, rows)
-        return HeldOut(data.task.take(rows), data.y[rows], {}, {}, folds, data.draws[rows])
+        silent = data.log and cache(lambda node: data.log.silent(node, whatever_y=True)[rows])
+        return HeldOut(
+            data.task.take(rows), data.y[rows], {}, {}, folds, data.draws[rows], silent=silent
+        )
 
     @cached_property
     def blocks(self) -> list[tuple[Encoder | None, Matrix]]:
@@ -61,16 +55,14 @@ class Training:
         return [self._encode(block) for block in range(len(self.data.inputs))]
 
     def _encode(self, block: int) -> tuple[Encoder | None, Matrix]:
-        both, has = self.data.inputs[block], self.data.bought[:, block]
-        if not has.any() or not both.blocks[-1].shape[1]:
-            return None, np.empty((len(has), 0))
-        inputs = StageInputs(both.blocks[-1:], origins=(both.origins or [])[-1:]).where(has)
+        has = self.data.bought[:, block]
         # Cells that only the user's estimator has to understand must not stop the router.
         lenient = self.templates[1] is not None and (block > 0 or self.templates[0] is not None)
-        encoder = Encoder(lenient=lenient).fit(inputs, self.data.weight[has])
-        encoded = map_rows(lambda rows: encoder.transform(inputs.take(rows)), len(inputs))
-        if self.data.classes is None and self.data.y.ndim == 1:
-            targets = Targets.of(self.data, has, self.folds)
+        encoder, encoded = encode_last(
+            self.data.inputs[block], has, self.data.weight, lenient=lenient
+        )
+        if encoder and self.data.classes is None and self.data.y.ndim == 1:
+            targets = Targets.of(self.data, self.data.weight * has, self.folds)
             targets = replace(targets, y=self.data.task.as_numbers(self.data.y)[has, 0])
             encoder, encoded = with_levels(encoder, encoded, targets, self.seed)
         return encoder, spread(encoded, has)
@@ -82,7 +74,7 @@ class Training:
 
     def weight(self, node: Node) -> Floats:
         """Return how much each row counts at a node: zero if it lacks one of the groups."""
-        return self.data.weight * self.data.bought[:, [group + 1 for group in node]].all(axis=1)
+        return self.data.weight_at(node)
 
     def fit_stages(self, nodes: Sequence[Node]) -> None:
         """Cross-fit a stage for each node that any row has, and enter it in the table."""
@@ -93,7 +85,7 @@ class Training:
                 template, inputs = self.templates[bool(node)], self.data.node_inputs(node)
                 raw = template is not None and any(block.shape[1] for block in inputs.blocks)
                 table = inputs.where(has).joined() if raw else self.columns(node, has)
-                targets = Targets.of(self.data, has, self.folds)
+                targets = Targets.of(self.data, weight, self.folds)
                 plan = self.plan(template if raw else None, table, targets, self.seed)
                 plans[node] = plan, raw, weight
         jobs = [job for plan, *_ in plans.values() for own in plan.jobs for job in own]

@@ -15,6 +15,7 @@ from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
 from .._data.warn import warn_caller
 from .._learners.blend import blend_jobs
+from .._learners.blocks import spread
 from .._learners.crossfit import Job, Piece, Targets, classifier_jobs, run_jobs
 from .._learners.encoder import Encoder, row_blocks
 from .._learners.features import (
@@ -29,7 +30,7 @@ from .._learners.foreign import seeded_clone
 from .._learners.kernel import Kernel, KernelMap, fingerprints
 from .._learners.stage import FEW_ROWS
 from .._tasks.classes import Classes
-from .._typing import Bools, Ints, Matrix
+from .._typing import Bools, Floats, Ints, Matrix
 from ..solvers._limits import check_limits
 from .block import HingeBlock, Solver
 from .head import LinkKind
@@ -74,26 +75,26 @@ def assemble_problem(
     plans: dict[int, _Plan] = {}
     for stage, bought in enumerate(data.bought.T):
         if bought.any():
-            targets = Targets.of(data, bought, folds)
+            targets = Targets.of(data, data.weight_at([stage - 1] if stage else []), folds)
             template = recipe.second_stage if stage else recipe.first_stage
             plans[stage] = _plan(template, data.inputs[stage].where(bought), targets, recipe)
     jobs = [job for plan in plans.values() for own in plan.jobs for job in own]
     pieces = run_jobs(jobs, recipe.n_jobs, log)
 
     feature_maps: list[FeatureMap | None] = []
-    blocks = []
+    blocks, factors = [], data.stage_factors
     for stage, bought in enumerate(data.bought.T):
         feature_map, features, known = None, np.zeros((len(bought), 1)), bought.copy()
         if plan := plans.get(stage):
             results = [[pieces.pop(0) for _ in own] for own in plan.jobs]
             feature_map, features, known[bought] = plan.finish(results)
-            features = _spread(features, bought)
+            features = spread(features, bought)
         feature_maps.append(feature_map)
-        blocks.append(_block(feature_map, features, known, data, recipe))
+        blocks.append(_block(feature_map, features, known * factors[:, stage], data, recipe))
     log("built the stages' features")
-    problem = _tuned(
-        Problem(feature_maps, blocks, plans[0].columns, folds, recipe.solver.seed), recipe
-    )
+    skewed_log = data.log if data.is_skewed else None
+    problem = Problem(feature_maps, blocks, plans[0].columns, folds, recipe.solver.seed, skewed_log)
+    problem = _tuned(problem, recipe)
     return problem, [
         plans[stage].kernel if stage in plans else None for stage in range(len(blocks))
     ]
@@ -157,13 +158,6 @@ def _sample(n_rows: int, size: int, seed: int) -> Ints:
     return np.sort(np.random.default_rng(seed).permutation(n_rows)[:size])
 
 
-def _spread(features: Matrix, bought: Bools) -> Matrix:
-    """Give the features a row, of zeros, for each row that was not bought."""
-    if bought.all():
-        return features
-    return sparse.identity(len(bought), format="csc")[:, bought].tocsr() @ features
-
-
 def _choose_solver(
     solver: Solver, n_rows: int, width: int, n_classes: int, is_sparse: bool
 ) -> Solver:
@@ -179,7 +173,7 @@ def _choose_solver(
 def _block(
     feature_map: FeatureMap | None,
     features: Matrix,
-    known: Bools,
+    known: Floats,
     data: TrainingData,
     recipe: Recipe,
 ) -> HingeBlock:
@@ -205,7 +199,7 @@ def _block(
     solver = _choose_solver(
         recipe.solver, n_rows, width, len(data.classes), sparse.issparse(features)
     )
-    rows_and_costs = (features, data.y, data.weight, data.draws, 1.0 * known, task)
+    rows_and_costs = (features, data.y, data.weight, data.draws, known, task)
     return HingeBlock(*rows_and_costs, solver, link_kind, alpha, guide_alpha)
 
 

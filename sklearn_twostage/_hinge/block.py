@@ -37,8 +37,8 @@ class CrossFit:
 class HingeBlock:
     """Minimises ``sum(weight * emphasis * hinge) / sum(weight) + alpha / 2 * |coef|^2``.
 
-    All blocks span the same rows. ``known`` is 0 where this stage has no features, and the
-    ``emphasis`` is the router's weight on this stage.
+    All blocks span the same rows. ``known`` is 0 where this stage has no features, and otherwise
+    1 or what makes up for selective buying. ``emphasis`` is the router's weight on this stage.
     """
 
     features: Matrix

@@ -10,7 +10,7 @@ from .._typing import Bools, Floats
 from ..solvers import HingeSolution
 from .head import hinge_policy
 from .problem import Outcome, Problem, emphasis
-from .router import SurrogateLearner, SurrogateRouter
+from .router import SurrogateLearner, SurrogateRouter, counted
 
 
 class SurrogateTrainer:
@@ -72,6 +72,7 @@ class SurrogateTrainer:
         """Fit the router to these stages. Return it with the whole objective."""
         pairs = list(zip(self.problem.blocks, solutions, strict=True))
         losses = charges + np.column_stack([block.losses(found.coef) for block, found in pairs])
+        losses = counted(losses, np.column_stack([block.known for block, _ in pairs]))
         router = self.learner.fit(losses, available, start)
         penalties = sum(block.penalty(found.coef) for block, found in pairs)
         return router, self.learner.objective(router, losses, available) + penalties

@@ -10,6 +10,7 @@ from .._data.folds import Folds, restrict_folds
 from .._engine.held_out import MAX_TUNING_ROWS, tuning_rows
 from .._engine.policy import Policy
 from .._learners.features import FeatureMap
+from .._learners.training_log import TrainingLog
 from .._typing import Bools, Floats, Ints, Matrix
 from .block import HingeBlock
 
@@ -28,6 +29,7 @@ class Problem:
     cheap_columns: Callable[[Ints | slice], Matrix]
     folds: Folds
     seed: int
+    skewed_log: TrainingLog | None = None  # if having an option tells of y
 
     @cached_property
     def known(self) -> Bools:

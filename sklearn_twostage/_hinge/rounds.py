@@ -93,6 +93,8 @@ class GainTrainer:
             return (errors + charges)[np.arange(len(costs)), net.argmax(axis=1)]
 
         def risk(errors: Floats, gains: Floats) -> float:
+            if self.problem.skewed_log:
+                return self.problem.skewed_log.risk(errors, costs, gains, self.weights, self.rows)
             return float(np.average(losses(errors, gains), weights=self.weight))
 
         current = self.initial

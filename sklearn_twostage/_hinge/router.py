@@ -23,6 +23,12 @@ def soft_routes(advantage: Floats, available: Bools) -> Floats:
     return (1 - FLOOR) * routes + FLOOR * available / available.sum(axis=1, keepdims=True)
 
 
+def counted(losses: Floats, factors: Floats) -> Floats:
+    """Scale each stage's difference from the first by how much the row counts for that stage."""
+    first = losses[:, :1]
+    return np.where(np.isin(factors, [0, 1]), losses, first + factors * (losses - first))
+
+
 def _design(view: View, task: Task, neighbourhoods: Neighbourhoods | None) -> tuple[Matrix, Floats]:
     features = view.features if neighbourhoods is None else neighbourhoods(view.columns)
     return features, task.doubt(view.routed_on).basis

@@ -38,11 +38,12 @@ class Targets:
     groups: np.ndarray | None = None
 
     @classmethod
-    def of(cls, data: TrainingData, rows: Bools, folds: Folds) -> "Targets":
-        """Return the targets of the rows that have a stage's columns."""
+    def of(cls, data: TrainingData, weight: Floats, folds: Folds) -> "Targets":
+        """Return the targets of the rows that count for a stage."""
+        rows = weight > 0
         own_folds = [fold for fold in restrict_folds(folds, rows) if len(fold[1])]
         groups = None if data.groups is None else data.groups[rows]
-        return cls(data.y[rows], data.classes, data.weight[rows], own_folds, groups)
+        return cls(data.y[rows], data.classes, weight[rows], own_folds, groups)
 
     @property
     def n_outputs(self) -> int:

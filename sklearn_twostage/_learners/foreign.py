@@ -81,8 +81,8 @@ def check_usable(estimator: Any, weight: Floats | None) -> None:
     ):
         warn_caller(
             f"{type(estimator).__name__} takes no sample_weight, so the weights apply only to "
-            "the rest of the model. Use an estimator whose every predictor takes them, and "
-            "no sampler."
+            "the rest of the model, be they yours or those that make up for selective buying. Use "
+            "an estimator whose every predictor takes them, and no sampler."
         )
 
 

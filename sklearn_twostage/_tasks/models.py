@@ -55,6 +55,11 @@ class Models(Task):
         basis = loss[:, None] ** _POWERS
         return Doubt(loss, basis, np.where(output < np.inf, belief - loss[:, None], 0))
 
+    def as_numbers(self, y: Floats) -> Floats:
+        """Return the losses that the log has for every row, or else a column of zeros."""
+        complete = ~np.isnan(y).any(axis=0)
+        return y[:, complete] if complete.any() else np.zeros((len(y), 1))
+
 
 def _chosen(table: Floats, decision: Ints) -> Floats:
     return np.where(decision == NO_ANSWER, 1.0, table[np.arange(len(table)), decision])

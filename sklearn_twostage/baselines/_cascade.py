@@ -144,7 +144,8 @@ class ConfidenceCascade(Baseline):
         if self.rule == "tuned":
             tested &= first_tested  # A frozen second stage scores untested rows too.
         check_tested(tested)
-        weight, costs = data.weight[tested], data.costs[tested, 0]
+        weight = data.log.stands_for([0]) if data.log else data.weight
+        weight, costs = weight[tested], data.costs[tested, 0]
         deferring = errors_made(second, data)[tested] + costs
         self._mean_cost_ = float(np.average(costs, weights=weight))
         if self.rule == "cost":

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from .._data.checks import check_number
 from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
-from .._hinge.router import SurrogateLearner
+from .._hinge.router import SurrogateLearner, counted
 from .._learners.view import View
 from .._typing import Cost, Floats, Matrix, Seed
 from ..solvers._softmax import fit_softmax
@@ -151,8 +151,10 @@ class CrossEntropyTwoStage(KernelBaseline):
             strict=True,
         )
         mass = class_mass(data.y, data.weight, len(data.classes))
+        factors = data.stage_factors[:, : bought.shape[1]]
         coefs = [
-            fit_softmax(M, mass[rows], alpha) for M, rows in zip(matrices, bought.T, strict=True)
+            fit_softmax(matrices[j], (factors[:, [j]] * mass)[rows], alpha)
+            for j, rows in enumerate(bought.T)
         ]
         self._features_, self._initial_coef_ = maps[0], coefs[0]
         router_alpha = 0.1 * min(alpha, 1 / data.weight.sum())
@@ -164,17 +166,19 @@ class CrossEntropyTwoStage(KernelBaseline):
         if self._trained_.any():
             available[:, 1:] &= data.costs < 1
             charges[:, 1:] = data.costs if self.charge is None else self.charge
+        max_rounds = 0 if data.is_skewed else self.max_rounds
         router, history = None, list[float]()
         while True:
-            losses = charges.copy()
+            losses: Floats = charges.copy()
             for stage, rows in enumerate(bought.T):
                 log_proba = log_softmax(matrices[stage] @ coefs[stage], axis=1)
                 losses[rows, stage] -= log_proba[np.arange(len(log_proba)), data.y[rows]]
+            losses = counted(losses, factors)
             router = learner.fit(losses, available, router)
             penalty = alpha / 2 * sum((coef**2).sum() for coef in coefs)
             history.append(learner.objective(router, losses, available) + penalty)
             settled = len(history) > 1 and history[-2] - history[-1] < _TOL * history[-1]
-            if settled or len(history) > self.max_rounds or not available[:, 1:].any():
+            if settled or len(history) > max_rounds or not available[:, 1:].any():
                 break
             routes = learner.routes(router, available)
             coefs = [

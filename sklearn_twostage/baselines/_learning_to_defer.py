@@ -159,10 +159,15 @@ class LearningToDefer(KernelBaseline):
             check_tested(tested)
             right = tested * (1 - errors_made(logits, data))
             mass[:, -1] = mass.sum(axis=1) * right
-            accuracy = np.average(right, weights=data.weight * tested)
+            accuracy = np.average(right, weights=data.weight_at([0]) * tested)
             asked = self.expert_alpha
             self.expert_alpha_ = float(accuracy if asked == "accuracy" else asked)
             mass[:, :-1] *= 1 - (1 - self.expert_alpha_) * right[:, None]
+        if data.is_skewed:  # only the part of a row that counts for the expert tells of the expert
+            part = (factor := data.stage_factors[:, 1:]) / factor.max() * tested[:, None]
+            rest = class_mass(data.y, data.weight, mass.shape[1]) * (1 - part)
+            mass, tested = np.vstack([mass * part, rest]), np.r_[tested, np.zeros_like(tested)]
+            features = features[np.tile(np.arange(len(part)), 2)]
         # A row on which the expert was not tested says nothing about the last output.
         self._coef_ = fit_softmax(features, mass, recipe.alpha, has_last=tested)
 

@@ -85,7 +85,7 @@ class StageRecipe:
         """
         bought = data.bought[:, stage]
         inputs = data.inputs[stage].where(bought)
-        targets = Targets.of(data, bought, folds)
+        targets = Targets.of(data, data.weight_at([stage - 1] if stage else []), folds)
         features, jobs = None, list[Job]()
         if classifier is None:
             features, matrix = self.features(inputs, targets.weight)

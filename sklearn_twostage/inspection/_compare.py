@@ -12,6 +12,7 @@ from .._data.header import listing
 from .._data.tables import as_array, column_labels, is_frame, is_pandas
 from .._engine.prices import Prices
 from .._typing import Cost, Ints, Table
+from ..metrics._log import LogTrial
 from ..metrics._trial import Outcome, Trial
 from ._figures import figures
 from ._references import cascade, fixed_policies
@@ -24,6 +25,7 @@ def compare_policies(
     y: Any,
     *,
     Z: Any = None,
+    propensity: Any = None,
     price: Cost | None = None,
     groups: Any = None,
     sample_weight: Any = None,
@@ -49,7 +51,10 @@ def compare_policies(
     y : array-like of shape (n_samples,) or (n_samples, n_models)
         The true answers, or the losses of the fixed models, as in ``fit``.
     Z : {frame, array-like, sparse matrix}, callable or dict, default=None
-        The costly columns of all rows, unless X holds them.
+        The costly columns of all rows, unless X holds them. If some rows lack them, the figures
+        are estimated as in :func:`~sklearn_twostage.metrics.estimate_risk`.
+    propensity : array-like of shape (n_samples, n_groups), default=None
+        For such a log, the chance that each row had of each group. None estimates it.
     price : float, callable or dict, default=None
         What a purchase is charged. By default the model's ``price``, or else its ``c``.
         It does not change which rows the model defers.
@@ -80,8 +85,8 @@ def compare_policies(
     ['never buy', 'always buy', 'confidence cascade', 'model']
     """
     check_number(confidence, "confidence", above=0, below=1)
-    trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
-    prices, paths = trial.prices(price), trial.main_paths()
+    trial = LogTrial(estimator, X, y, Z, sample_weight, propensity, price).check_any()
+    prices, paths = trial.charges, trial.main_paths()
     policies = fixed_policies(trial, paths)
     if by_confidence := cascade(trial, paths, prices):
         policies[CASCADE] = by_confidence
@@ -95,7 +100,7 @@ def compare_policies(
         }
 
     counted = np.flatnonzero(trial.weight)
-    by_row, members = _row_table(trial, prices, model, never), {}
+    by_row, members = _row_table(trial, prices, trial.judge(model.trace), never), {}
     if groups is not None:
         by_row["group"] = _read_groups(groups, X, len(trial.weight))
         members = _members(by_row["group"], counted)
@@ -131,7 +136,7 @@ def _row_table(trial: Trial, prices: Prices, outcome: Outcome, never: Outcome | 
         spend=outcome.spend(prices),
         **before,
         prediction=model._answers(outcome.decision),
-        error_cost=outcome.error_cost,
+        error_cost=np.where(outcome.trace.lacking < 0, outcome.error_cost, np.nan),
     )
 
 

@@ -15,6 +15,8 @@ from ._statistics import cascade_route
 def fixed_policies(trial: Trial, paths: list[list[int]]) -> dict[str, Outcome]:
     """Return never buying and buying all of each path, or else each fixed model alone."""
     names = trial.model.options_
+    if trial.graph.must_buy and not trial.is_complete:  # only a first call can be estimated
+        return {f"always {names[k]}": trial.along([k]) for k in trial.graph.edges[0]}
     if trial.graph.must_buy:
         return {f"always {name}": _single_model(trial, k) for k, name in enumerate(names)}
     policies = {NEVER: trial.along([])}
@@ -38,13 +40,15 @@ def cascade(trial: Trial, paths: list[list[int]], prices: Prices) -> Outcome | N
     start = int(trial.graph.must_buy)
     if not (paths := [path for path in paths if len(path) > start]):
         return None
-    stops, chains = [trial.along(paths[0][:start])], []
+    ways, chains = [paths[0][:start]], []
     for path in paths:
-        chains.append([0, *range(len(stops), len(stops) + len(path) - start)])
-        stops += [trial.along(path[: k + 1]) for k in range(start, len(path))]
+        chains.append([0, *range(len(ways), len(ways) + len(path) - start)])
+        ways += [path[: k + 1] for k in range(start, len(path))]
+    stops = list(map(trial.along, ways))
     doubt = np.column_stack([trial.doubt(stop) for stop in stops])
     loss = np.column_stack([stop.loss(prices) for stop in stops])
-    return pick(trial, stops, cascade_route(doubt, loss, trial.weight, chains))
+    choice = cascade_route(doubt, loss, trial.weight, chains)
+    return pick(trial, stops, choice) if trial.is_complete else trial.choose(ways, choice)
 
 
 def by_route(trial: Trial) -> list[Outcome]:

@@ -32,6 +32,8 @@ class PolicyReport:
         - ``risk``, ``risk_low``, ``risk_high``: ``error_cost + spend``, with its interval.
         - ``excess``, ``excess_low``, ``excess_high``: the policy's risk minus the model's,
           with its paired interval. Above zero, the model is better.
+        - ``uncovered``: only if some rows lack costly cells, so that all figures are estimates.
+          The share of rows for which the policy buys what the log can't judge.
         - ``errors_fixed``, ``errors_introduced``: the number of rows that the policy gets
           right and the first stage wrong, and the reverse. Weights don't enter them.
         - ``break_even_price``: the mean bill of a row that buys at which these same purchases
@@ -46,6 +48,8 @@ class PolicyReport:
         ``error_cost``, and its ``group`` if there are groups. A two-stage model also gives
         ``expected_gain`` (``expected_gain_<option>`` for each of several options), which is
         NaN unless it has that method. A ``ModelRouter`` has no ``y_true`` and no first stage.
+        A row that lacks what the model would buy has the prediction from what it has, and an
+        ``error_cost`` of NaN.
     confidence : float
         The level of the intervals.
     index : pandas.Index or None
@@ -123,6 +127,12 @@ class PolicyReport:
             basics = _basics(figures, cost).values()
             table.append([name, *basics, _interval(figures, "risk", cost), excess])
         lines = [f"Purchasing policies on {model.n_rows:,} rows", "", *align(table), ""]
+        if "uncovered" in model:
+            shares = {name: own.uncovered for name, own in self.policies.items()}
+            silent = [f"{percent(share)} under {name}" for name, share in shares.items() if share]
+            lines.append("Some rows lack costly cells, so these figures are estimates.")
+            lines += [f"The log can't judge all rows: not {', '.join(silent)}."] * bool(silent)
+            lines.append("")
         if "recall" in model:
             lines += [*self._class_lines(), ""]
         if self.path:

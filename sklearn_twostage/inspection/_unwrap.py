@@ -10,7 +10,7 @@ from .._data.tables import is_frame
 from .._estimators.acquisition import Acquisition, Errand
 from .._estimators.raw_table import locate_costly
 from .._estimators.unwrap import unwrap
-from .._typing import Bools, Ints, Table
+from .._typing import Bools, Ints, Seed, Table
 
 
 def defer(estimator: Any, X: Table) -> Bools:
@@ -62,6 +62,8 @@ def acquire(
     buy: Callable[[Any, Ints], Table],
     *,
     bought: Any = None,
+    explore: float = 0,
+    random_state: Seed = None,
     costly_features: Any = None,
 ) -> Acquisition:
     """Run a model's ``acquire`` through a pipeline or a fitted search.
@@ -80,6 +82,12 @@ def acquire(
         ``buy(group, rows)`` returns that group's raw columns for the rows at those positions.
     bought : array-like of bool of shape (n_samples, n_groups), default=None
         The groups that are paid for already, even if they came back empty.
+    explore : float, default=0
+        The chance that a row also buys all that the policy passed over, as far as prerequisites and
+        ``max_spend`` allow. This adds to its spend and leaves its prediction as it is. Pass the
+        result's ``table`` and ``propensity`` to the next ``fit``.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the choice of the rows that explore.
     costly_features : column selector or dict, default=None
         Each group's columns in the raw table. Needed only if the steps rename or combine them.
 
@@ -101,7 +109,7 @@ def acquire(
     >>> inspection.acquire(pipeline, sepals, lambda group, rows: petals.iloc[rows]).spend
     array([0.  , 0.05])
     """
-    return Errand(unwrap(estimator), X, bought, costly_features).acquire(buy)
+    return Errand(unwrap(estimator), X, bought, costly_features).acquire(buy, explore, random_state)
 
 
 def next_purchase(

@@ -20,7 +20,7 @@ from .._tasks.classes import Classes
 from .._typing import Bools, Cost, Floats, Ints, Table
 from ._outsider import Outsider
 
-_REMEDY = "Pass held-out rows for which everything was bought."
+_REMEDY = "Pass held-out rows for which everything was bought, or use estimate_risk."
 
 
 def has_classes(task: Task) -> bool:
@@ -51,6 +51,18 @@ class Outcome:
     def loss(self, prices: Prices) -> Floats:
         return self.error_cost + self.spend(prices)
 
+    def chosen(self, n_classes: int) -> Floats:
+        """Return 1 in the column of each row's predicted class."""
+        return 1.0 * (self.decision[:, None] == np.arange(n_classes))
+
+    def share_uncovered(self, weight: Floats) -> float:
+        """Return the share of rows whose fate the data can't tell."""
+        return 0.0
+
+    def slack(self, weight: Floats) -> Floats:
+        """Return how far those rows could move the risk, down and up."""
+        return np.zeros(2)
+
 
 class Trial:
     """Rows with known answers, ready to be walked through a model's graph by any policy.
@@ -58,6 +70,9 @@ class Trial:
     A policy is a ``Visit``. :meth:`run` and :meth:`along` buy each group once for all rows, and
     consult each node once, however many policies are tried.
     """
+
+    #: Whether policies are followed as they are, with nothing estimated.
+    is_complete = True
 
     def __init__(
         self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any, *, needs_y: bool = True
@@ -132,7 +147,8 @@ class Trial:
                 raise ValueError(f"{self._gap(group, n_given)} {_REMEDY}")
             warn_caller(
                 f"{self._gap(group, n_given)} They count as purchases that never came: charged, "
-                "and answered from what the row had before."
+                "and answered from what the row had before. To estimate what they would have "
+                "done, use estimate_risk or compare_policies."
             )
         return self
 
@@ -160,19 +176,20 @@ class Trial:
 
         return self.judge(walk(self.graph, self.shelf.n_rows, visit or self.visit, buy, final=True))
 
-    def along(self, path: Sequence[int], steps: Ints | None = None) -> Outcome:
-        """Buy the groups of a path in turn: all of them, or so many ``steps`` for each row.
+    def along(self, path: Sequence[int]) -> Outcome:
+        """Buy the groups of a path in turn."""
+        return self.choose([path], np.zeros(self.shelf.n_rows, dtype=np.intp))
 
-        A row stops early where it would pass the model's cap on its spend.
-        """
+    def choose(self, paths: Sequence[Sequence[int]], choice: Ints) -> Outcome:
+        """Lead each row along the path of its ``choice``, or as far as the model's cap allows."""
+        longest = max(map(len, paths)) + 1
+        routes = np.array([[*path, *[-1] * (longest - len(path))] for path in paths])[choice]
         prices = self.model._prices(self.shelf.cheap, self.model._cost_)
 
         def visit(node: int, rows: Ints) -> tuple[Floats, Floats]:
             seen, groups = self.graph.nodes[node], list(self.graph.edges[node])
-            goes = np.isin(groups, path[len(seen) : len(seen) + 1])
-            goes = goes & np.isfinite(prices.take(rows).ahead(seen, groups))
-            if steps is not None:
-                goes &= (steps[rows] > len(seen))[:, None]
+            goes = routes[rows, len(seen), None] == groups
+            goes &= np.isfinite(prices.take(rows).ahead(seen, groups))
             return self.visit(node, rows)[0], np.where(goes, np.inf, -np.inf)
 
         return self.run(visit)

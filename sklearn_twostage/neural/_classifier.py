@@ -194,7 +194,8 @@ class TwoStageMLPClassifier(BaseTwoStage):
         )
         names = ["first stage"] + [f"stage {self.options_[s - 1]}" for s in self._stages_[1:]]
         with torch.enable_grad():
-            Trainer(network, self.loss == "hinge", descent).train(split, names)
+            trainer = Trainer(network, self.loss == "hinge", descent)
+            trainer.train(split, names, jointly=not data.is_skewed)
         # In single precision a row's scores depend on its batch enough to flip close calls.
         self._network_ = network.cpu().double().requires_grad_(False)
         self.validation_curves_ = descent.curves

@@ -24,6 +24,7 @@ class Rows:
     weight: Floats
     draws: Ints
     costs: Floats
+    factors: Floats  # how much a row counts for each stage, as a multiple of its weight
 
     def __len__(self) -> int:
         return len(self.y)
@@ -39,6 +40,7 @@ class Rows:
             self.weight[rows],
             self.draws[rows],
             self.costs[rows],
+            self.factors[rows],
         )
 
 
@@ -49,6 +51,15 @@ class Split:
     train: Rows
     validation: Rows
     held_out: bool
+
+    def of_stage(self, stage: int) -> "Split":
+        """Keep the rows that have a stage's features, with the weights that they have there."""
+        own = self.where_bought([stage])
+        train, validation = (
+            replace(rows, weight=rows.weight * rows.factors[:, stage])
+            for rows in (own.train, own.validation)
+        )
+        return Split(train, validation, own.held_out)
 
     def where_bought(self, stages: list[int]) -> "Split":
         """Keep the rows that have the features of any of ``stages``."""
@@ -72,7 +83,8 @@ def encode_rows(data: TrainingData, stages: list[int]) -> tuple[list[Encoder], R
         # A row that was not bought repeats one that was. It gets no weight on this stage.
         features.append(encoded[np.maximum(np.cumsum(bought) - 1, 0)])
     costs = np.minimum(data.costs[:, [stage - 1 for stage in stages[1:]]], 1)
-    return encoders, Rows(features, data.bought[:, stages], data.y, data.weight, data.draws, costs)
+    by_row = data.y, data.weight, data.draws, costs, data.stage_factors[:, stages]
+    return encoders, Rows(features, data.bought[:, stages], *by_row)
 
 
 def split_rows(rows: Rows, data: TrainingData, fraction: float | None, seed: int) -> Split:

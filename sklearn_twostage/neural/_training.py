@@ -25,15 +25,16 @@ class Trainer:
     hinge: bool
     descent: Descent
 
-    def train(self, split: Split, stage_names: list[str]) -> None:
+    def train(self, split: Split, stage_names: list[str], *, jointly: bool = True) -> None:
         # A stage that the router ignores gets no gradient, and a poor stage is ignored. So
         # each stage first learns from all the rows that it can see.
         for stage, name in enumerate(stage_names):
-            self._warm_up_stage(stage, name, split.where_bought([stage]))
+            self._warm_up_stage(stage, name, split.of_stage(stage))
         self._calibrate(split)
         if len(stage_names) > 1:
             self._warm_up_router(split.where_bought(list(range(1, len(stage_names)))))
-            self._train_jointly(split)
+            if jointly:
+                self._train_jointly(split)
 
     def _classes(self, y: Ints) -> Tensor:
         return torch.tensor(y, dtype=torch.long, device=self.network.regret.device)
@@ -54,7 +55,7 @@ class Trainer:
 
     def _calibrate(self, split: Split) -> None:
         for number, stage in enumerate(self.network.stages):
-            rows = split.where_bought([number]).validation
+            rows = split.of_stage(number).validation
             logits = to_array(evaluate(stage, rows.features[number]))
             cast(StageNetwork, stage).rescale(_inverse_temperature(logits, rows.y, rows.weight))
 
@@ -76,7 +77,7 @@ class Trainer:
         held_margin, held_gains, realised = self._gains(validation)
         credit = _credit(validation, held_gains, realised)
         gains, held_gains = gains * credit, held_gains * credit
-        margins, targets, known = tensor(margin), tensor(gains), tensor(train.bought[:, 1:])
+        margins, targets, known = tensor(margin), tensor(gains), tensor(train.factors[:, 1:])
 
         def row_losses(router: RouterNetwork, rows: Ints) -> Tensor:
             predicted = router(tensor(train.features[0][rows]), margins[rows])
@@ -84,10 +85,10 @@ class Trainer:
 
         def validate(router: RouterNetwork) -> float:
             predicted = to_array(evaluate(router, validation.features[0], held_margin))
-            squares = validation.bought[:, 1:] * (predicted - held_gains) ** 2
+            squares = validation.factors[:, 1:] * (predicted - held_gains) ** 2
             return validation.mean(squares.sum(axis=1)) ** 0.5
 
-        mass = train.weight[:, None] * train.bought[:, 1:]
+        mass = train.weight[:, None] * train.factors[:, 1:]
         self.network.router.start_from(tensor(np.average(gains, axis=0, weights=mass)))
         self.descent.minimise("router", self.network.router, train.weight, row_losses, validate)
 
@@ -159,8 +160,8 @@ def _credit(rows: Rows, expected: Floats, realised: Floats) -> Floats:
     A stage expects to gain wherever it disagrees with the first, even if Z is noise.
     """
     credit = np.ones(expected.shape[1])
-    for option, bought in enumerate(rows.bought.T[1:]):
-        weight = rows.weight * bought
+    for option, factor in enumerate(rows.factors.T[1:]):
+        weight = rows.weight * factor
         if weight @ expected[:, option] > 0:
             missed = (expected - realised)[:, option]
             shortfall, noise = _mean_and_variance(missed, weight, rows.draws)

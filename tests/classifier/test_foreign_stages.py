@@ -54,10 +54,14 @@ def test_a_stage_that_wants_codes_gets_them_even_where_a_class_is_absent():
     X, Z, y = three_classes(150)
     Z[y == 1] = np.nan
     labels = np.array(["a", "b", "c"])[y]
-    coded, plain = (
-        model(stage, costly_features=None).fit(X, Z, labels)
-        for stage in (WantsCodes(), GaussianNB())
-    )
+    with (
+        pytest.warns(UserWarning, match="The log is silent on Z"),
+        pytest.warns(UserWarning, match="takes no sample_weight.*selective buying"),
+    ):
+        coded, plain = (
+            model(stage, costly_features=None).fit(X, Z, labels)
+            for stage in (WantsCodes(), GaussianNB())
+        )
     assert coded.stages_[1].classes_.tolist() == [0, 1]
     assert_same_model(coded, plain, X, np.nan_to_num(Z))
 

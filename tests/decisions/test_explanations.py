@@ -285,8 +285,8 @@ def test_a_router_is_judged_against_each_single_model(ax):
     assert str(told).endswith("Answer: large, for a spend of 0.310.")
     rise = group_values(path[0], log, losses).groups["small"].risk_rise
     assert rise == pytest.approx(0.4 - routed)
-    with pytest.raises(ValueError, match="missing in 1 row"):
-        compare_policies(path[0], log, losses.assign(poor=losses.poor.shift()))
+    estimated = compare_policies(path[0], log, losses.assign(poor=losses.poor.shift()))
+    assert estimated.policies["always poor"].risk == pytest.approx(1.3, abs=0.01)
 
 
 def test_a_regressor_is_judged_by_its_loss(ax):

@@ -191,12 +191,11 @@ def test_forms_of_z_give_one_report():
 def test_rows_without_z_are_never_passed_over():
     gaps = TABLE.copy()
     gaps.iloc[:7, 2:] = np.nan
-    with pytest.raises(ValueError, match="7 of 300 rows lack"):
-        compare_policies(MODEL, gaps, Y)
+    report = compare_policies(MODEL, gaps, Y)
+    assert report.policies["model"].n_rows == 300
+    assert "these figures are estimates" in str(report)
     lenient = Dictated(costly_features=COSTLY, on_missing="first_stage").fit(*TRAIN)
-    with pytest.warns(UserWarning, match="7 of 300 rows lack.*never came"):
-        report = compare_policies(lenient, gaps, Y)
-    assert report.policies["model"].risk == pytest.approx(1 - lenient.score(gaps, Y))
+    assert compare_policies(lenient, gaps, Y).policies["model"] == report.policies["model"]
     for Z in (None, TABLE[COSTLY][lenient.defer(TABLE)]):
         with pytest.raises(ValueError, match="every row, deferred or not"):
             compare_policies(lenient, TABLE[CHEAP], Y, Z=Z)

@@ -147,6 +147,7 @@ def test_selectors(selector):
     ],
     ids=["name", "position", "years", "two levels", "polars patterns"],
 )
+@pytest.mark.filterwarnings("ignore:.*lack costly features that the model would buy")
 def test_selecting_one_column(table, selector):
     model = linear(costly_features=selector, on_missing="first_stage").fit(table, Y)
     assert_array_equal(model.costly_features_["costly"], [3])

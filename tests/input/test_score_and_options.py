@@ -36,7 +36,8 @@ def test_score_is_accuracy_minus_the_spend(price, each, weight):
 def test_deferred_row_is_charged_even_if_its_z_never_came():
     model = copy.copy(fitted_linear()).set_params(on_missing="first_stage")
     accuracy = np.mean(model.stage_proba(X).argmax(axis=1) == Y)
-    assert model.score(X, Y) == pytest.approx(accuracy - 0.1 * model.defer(X).mean())
+    with pytest.warns(UserWarning, match=f"{model.defer(X).sum()} row.*metrics.estimate_risk"):
+        assert model.score(X, Y) == pytest.approx(accuracy - 0.1 * model.defer(X).mean())
 
 
 def test_class_not_seen_in_fit_is_an_error():

@@ -148,7 +148,8 @@ def test_several_options_bought_for_different_rows():
 
 def test_rows_that_were_not_bought_train_the_first_stage():
     # Z is known only where it matters, so the other rows alone teach the rule for X.
-    fitted = make().fit(X, np.where(X[:, :1] > 0, Z, np.nan), y)
+    with pytest.warns(UserWarning, match="The log is silent on Z"):
+        fitted = make().fit(X, np.where(X[:, :1] > 0, Z, np.nan), y)
     visible = X_NEW[:, 0] < 0
     assert np.mean(fitted.stage_proba(X_NEW).argmax(axis=1)[visible] == Y_NEW[visible]) > 0.9
     assert fitted.defer(X_NEW)[~visible].mean() > 0.9
@@ -179,7 +180,9 @@ def test_groups_stay_together(monkeypatch, groups, held_out):
     from sklearn_twostage.neural._training import Trainer
 
     splits, train = [], Trainer.train
-    monkeypatch.setattr(Trainer, "train", lambda *args: splits.append(args[1]) or train(*args))
+    monkeypatch.setattr(
+        Trainer, "train", lambda *args, **kw: splits.append(args[1]) or train(*args, **kw)
+    )
     make(max_iter=1).fit(groups[:, None], Z, y, groups=groups)
     (split,) = splits
     assert len(split.train) == len(y) - held_out

@@ -110,6 +110,7 @@ def test_the_release_stores_every_estimator_that_it_has(release):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore:.*lack costly features that the model would buy")
 def test_a_model_of_the_release_loads_and_answers_alike(folder, release, name):
     expected, (unfitted, data) = release["cases"][name], CASES[name]
     model = pickle.loads((folder / f"{name}.pickle").read_bytes())

@@ -19,7 +19,7 @@ NAMES = {
     "RoutingDisplay SpendCurveDisplay acquire check_pipeline compare_policies defer "
     "explain_purchases group_values next_purchase predict_on_demand",
     ".losses": "cross_entropy_c_loss hinge_c_loss zero_one_c_loss",
-    ".metrics": "make_risk_scorer two_stage_risk",
+    ".metrics": "estimate_risk make_risk_scorer two_stage_risk",
     ".neural": "CrossEntropyCLoss HingeCLoss SumToZeroLinear TwoStageMLPClassifier",
     ".oracles": "FiniteTask GaussianTask MultiStageTask RiskReport SlantedSigmoidTask "
     "excess_risk_bound",

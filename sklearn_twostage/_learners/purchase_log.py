@@ -1,0 +1,133 @@
+"""Which rows of a log have which groups of costly columns, and with what chance."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .._data.draws import as_evidence
+from .._data.tables import StageInputs
+from .._typing import Bools, Floats, Ints, Matrix
+from .blocks import encode_last, spread
+from .chances import Choice, Records
+from .encoder import Encoder
+from .stage import side_by_side
+
+
+class PurchaseLog:
+    """Explains a log, one set of groups at a time and only when asked.
+
+    The chance of a set of groups is a product of *steps*: the chance of the commonest group, times
+    that of the next among the rows that have the first, and so on. Each step may read the results
+    before it, as a doctor does.
+
+    Parameters
+    ----------
+    inputs : list of StageInputs
+        Their last blocks are the cheap columns, and then each group's.
+    has : ndarray of shape (n_rows, n_groups)
+        The groups that each row has.
+    outcome : ndarray of shape (n_rows, n_outputs)
+        y, as numbers.
+    known : ndarray of shape (n_rows, n_groups) or None
+        The user's chances.
+    hint : ndarray of shape (n_rows, n_hints) or None
+        Functions of the cheap columns that the old rule may have followed.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[StageInputs],
+        has: Bools,
+        outcome: Floats,
+        weight: Floats,
+        draws: Ints,
+        known: Floats | None,
+        hint: Floats | None = None,
+    ) -> None:
+        self.inputs, self.has, self.outcome = inputs, has, outcome
+        self.base, self.draws, self.known, self.hint = weight, draws, known, hint
+        self.counts = has.sum(axis=0)
+        self._blocks: dict[int, tuple[Encoder | None, Matrix]] = {}
+        self._records: dict[tuple[int, ...], Records] = {}
+        self._choices: dict[tuple[tuple[int, ...], bytes, bytes], Choice] = {}
+
+    def rows(self, groups: Sequence[int]) -> Bools:
+        return np.asarray(self.has[:, list(groups)].all(axis=1))
+
+    def blocks(self, groups: Sequence[int]) -> list[tuple[Encoder | None, Matrix]]:
+        """Return the encoder and the encoded rows of the cheap columns, and of these groups."""
+        for block in (numbers := [0, *(group + 1 for group in groups)]):
+            if block not in self._blocks:
+                self._blocks[block] = self._encode(block)
+        return [self._blocks[block] for block in numbers]
+
+    def _encode(self, block: int) -> tuple[Encoder | None, Matrix]:
+        has = self.rows([block - 1] if block else [])
+        # Lenient, since it is the stages that report bad cells.
+        encoder, encoded = encode_last(self.inputs[block], has, self.base, lenient=True)
+        return encoder, spread(encoded, has)
+
+    def columns(self, groups: Sequence[int], rows: Bools) -> Matrix:
+        parts = [columns[rows] for encoder, columns in self.blocks(groups) if encoder]
+        return side_by_side(parts + ([] if self.hint is None else [self.hint[rows]]), rows.sum())
+
+    def among(self, groups: Sequence[int], rows: Bools) -> Records:
+        """Return some of the rows that have these groups, with all their columns."""
+        weight = as_evidence(self.base[rows], self.draws[rows])
+        return Records(self.columns(groups, rows), self.outcome[rows], weight, self.draws[rows])
+
+    def records(self, groups: tuple[int, ...]) -> Records:
+        if groups not in self._records:
+            # To bound the memory, only the cheap columns' are kept, and the latest.
+            self._records = {key: kept for key, kept in self._records.items() if not key}
+            self._records[groups] = self.among(groups, self.rows(groups))
+        return self._records[groups]
+
+    def steps(self, groups: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Bools, Choice]]:
+        """Yield the groups before each step, the rows that have them, and how the step went."""
+        needed = set(groups)
+        for group in groups:  # a commoner group that always came with this one may have led to it
+            along = self.has[self.has[:, group]].all(axis=0) & (self.counts > self.counts[group])
+            needed.update(np.flatnonzero(along).tolist())
+        order = sorted(needed, key=lambda group: (-self.counts[group], group))
+        known, rows = np.ones(len(self.has)), self.rows([])
+        for k, group in enumerate(order):
+            if not (has := self.has[rows, group]).any():
+                return
+            earlier, given = tuple(order[:k]), self._given(group, rows, known[rows])
+            if not has.all():
+                key = earlier, has.tobytes(), b"" if given is None else given.tobytes()
+                if key not in self._choices:
+                    self._choices[key] = self.records(earlier).explain(has, given)
+                yield earlier, rows, self._choices[key]
+            known[rows] *= 1 if given is None else given
+            rows = rows & self.has[:, group]
+
+    def _given(self, group: int, rows: Bools, before: Floats) -> Floats | None:
+        """Return a known chance among the rows that got the earlier groups, by chance ``before``.
+
+        Exploring rows buy everything, so that a set's chance is the least of its groups'. Chances
+        of separate draws multiply instead. Only the right reading has inverses that add up.
+        """
+        if self.known is None:
+            return None
+        own, has, weight = self.known[rows, group], self.has[rows, group], self.base[rows]
+        readings = np.minimum(own / before, 1), own
+        totals = np.array([weight[has] @ (1 / chance[has]) for chance in readings])
+        return readings[int(np.abs(np.log(totals / weight.sum())).argmin())]
+
+    def chance(self, groups: Sequence[int]) -> Floats:
+        """Return the chance that a row had of these groups; only read it for rows that got them."""
+        chance = np.ones(len(self.has))
+        for _, rows, choice in self.steps(groups):
+            chance[rows] *= choice.chance
+        return chance
+
+    def silent(self, groups: Sequence[int], *, whatever_y: bool = False) -> Bools:
+        """Tell which rows are of a kind that never got these groups."""
+        if not self.rows(groups).any():
+            return self.rows([])
+        silent = np.zeros(len(self.has), dtype=bool)
+        for _, rows, choice in self.steps(groups):
+            silent[rows] |= choice.unlearnable if whatever_y else choice.silent
+        return silent
