@@ -33,7 +33,7 @@ class ChainSearch(Search):
 
     def graph(self, prices: Prices) -> Graph:
         self.prices, self.tried = prices, set()
-        singles = [(group,) for group in range(len(self.requires)) if self._possible((group,))]
+        singles: list[Move] = [(g,) for g in range(len(self.requires)) if self._possible((g,))]
         self._try(())
         # With a cap, the chain's first group may be too dear for some rows.
         cheapest = prices.ahead((), [group for (group,) in singles]).argmin(axis=1)
@@ -63,7 +63,8 @@ class ChainSearch(Search):
 
     def _best_chain(self, chains: list[Move], always: set[Node]) -> set[Node]:
         """Put one more group anywhere in each of the best chains, while that clearly pays."""
-        weight, best = self.table.weights[()], ()
+        weight = self.table.weights[()]
+        best: Move = ()
 
         @cache
         def saving(chain: Move) -> Floats:

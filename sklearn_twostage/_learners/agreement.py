@@ -70,7 +70,8 @@ def fit_logistic(terms: Terms, loss: Floats, weight: Floats, folds: Folds) -> tu
     variance = np.average((loss - mean) ** 2, weights=weight)
     weight = weight * np.clip(mean * (1 - mean) / (variance + 1e-12), 1, 100)
     sizes = 1, terms.main.shape[1], terms.details.shape[1]
-    coef, best = np.zeros(sum(sizes)), (np.inf, offset, offset)
+    coef: Floats = np.zeros(sum(sizes))
+    least, best = np.inf, (coef, offset)
     for detail in _DETAIL_PENALTIES if sizes[2] else _DETAIL_PENALTIES[:1]:
         penalty = np.repeat([0.1, _MAIN_PENALTY, detail], sizes)
         coef = _newton(design, offset, loss, weight, penalty, coef)
@@ -78,11 +79,11 @@ def fit_logistic(terms: Terms, loss: Floats, weight: Floats, folds: Folds) -> tu
         for train, test in folds:
             own = _newton(design[train], offset[train], loss[train], weight[train], penalty, coef)
             held_out[test] = offset[test] + design[test] @ own
-        deviance = weight @ (np.logaddexp(0, held_out) - loss * held_out)
-        if deviance > best[0]:
+        deviance = float(weight @ (np.logaddexp(0, held_out) - loss * held_out))
+        if deviance > least:
             break
-        best = deviance, coef, held_out
-    return best[1:]
+        least, best = deviance, (coef, held_out)
+    return best
 
 
 def own_terms(outputs: Outputs, *prior: Floats) -> Terms:

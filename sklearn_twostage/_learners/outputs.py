@@ -188,8 +188,8 @@ class OutputReader:
         answer, cells = self._cells(dense(table))
         flags = [answer[:, None] == self.answers, np.isnan(cells[:, self.gaps])]
         flags += [cells[:, [j]] == levels for j, levels in self.levels.items()]
-        flags = np.concatenate(flags, axis=1, dtype=np.float64)
-        return Outputs(answer, self._scores(cells), flags, *self.classes)
+        indicators = np.concatenate(flags, axis=1, dtype=np.float64)
+        return Outputs(answer, self._scores(cells), indicators, *self.classes)
 
 
 def _class_columns(levels: Floats, answers: Floats, scores: Floats) -> tuple[Floats, Ints]:
