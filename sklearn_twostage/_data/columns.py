@@ -126,10 +126,7 @@ class ColumnReader:
 
     def transform(self, table: Table) -> Matrix:
         """Return the matrix. It may share memory with ``table``: don't write to it."""
-        if self._all_numbers and not is_frame(table) and table.dtype.kind in "biuf":
-            matrix = table.astype(np.float64, copy=False)
-        else:
-            matrix = self._read_all(dense(table))
+        matrix = self._matrix(table)
         infinite = np.isinf(matrix.data if sparse.issparse(matrix) else matrix)
         if infinite.any():
             where = matrix.indices[infinite] if sparse.issparse(matrix) else infinite.nonzero()[1]
@@ -138,6 +135,11 @@ class ColumnReader:
                 "with NaN if the value is unknown."
             )
         return matrix
+
+    def _matrix(self, table: Table) -> Matrix:
+        if self._all_numbers and not is_frame(table) and table.dtype.kind in "biuf":
+            return table.astype(np.float64, copy=False)
+        return self._read_all(dense(table))
 
     def _learn(
         self, kind: Kind, table: Table, j: int, weight: Floats | None, origin: Origin
@@ -203,3 +205,20 @@ class ColumnReader:
         if OTHER in parsed and column.categorical and self.watch:
             column.warn_if_unseen(cells, rows, self.title(j))
         return np.array([*parsed, None], dtype=np.float64)[rows]
+
+
+class ClippingReader(ColumnReader):
+    """Reads an infinity as the outermost finite value that its column had in fit."""
+
+    def fit(
+        self, table: Table, weight: Floats | None = None, origin: Origin | None = None
+    ) -> "ClippingReader":
+        super().fit(table, weight, origin)
+        cells = self._matrix(dense(table))
+        finite = np.where(np.isinf(cells), np.nan, cells)
+        self.ends = np.fmin.reduce(finite), np.fmax.reduce(finite)
+        return self
+
+    def transform(self, table: Table) -> Floats:
+        cells = self._matrix(dense(table))
+        return np.where(np.isinf(cells), cells.clip(*self.ends), cells)

@@ -105,7 +105,7 @@ class Layout:
             gaps.warn_if_new(missing_cells(some, gaps.words), rows, at_least)
 
     def stage_inputs(
-        self, options: Sequence[str], cheap: Table, costly: Sequence[Table]
+        self, options: Sequence[str], cheap: Table, costly: Sequence[Table], memo: Any = None
     ) -> StageInputs:
         """Return what a stage reads that has seen these options."""
         order = None
@@ -115,7 +115,8 @@ class Layout:
                 *(self.positions[option] for option in options),
             ]
             order = np.argsort(np.concatenate(places))
-        return StageInputs([cheap, *costly], order, [self.costly[name].dress for name in options])
+        dresses = [self.costly[name].dress for name in options]
+        return StageInputs([cheap, *costly], order, dresses, memo=memo)
 
     def training_inputs(self, cheap: Table, costly: list[Table]) -> list[StageInputs]:
         """Return the inputs of every stage, given all training rows."""

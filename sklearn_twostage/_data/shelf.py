@@ -31,6 +31,7 @@ class Shelf:
         layout.watch_cheap(cheap)
         self._deliveries: list[Table] = []
         self._places: dict[int, Ints] = {}  # by group: each row's delivery, and its row in that
+        self._memo: Any = {} if self.n_rows == 1 else None  # more rows part ways
 
     def buy(self, group: int, rows: Ints) -> Bools:
         """Fetch a group's cells for some rows. Tell for which of them any came."""
@@ -60,7 +61,7 @@ class Shelf:
         for part in (alike[chunk] for alike in parts for chunk in chunks(len(alike))):
             costly = [_rows_of(self._deliveries[k[part[0]]], row[part]) for k, row in places]
             cheap = _rows_of(self.for_stages, rows[part])
-            yield part, self.layout.stage_inputs(names, cheap, costly)
+            yield part, self.layout.stage_inputs(names, cheap, costly, self._memo)
 
 
 def _rows_of(table: Table, rows: Ints) -> Table:

@@ -45,7 +45,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
     """Convert to an array without turning the numbers of a mixed list into text."""
     if isinstance(data, np.ndarray):
         if data.dtype.names:
-            raise TypeError(f"{name} is a record array. Pass pandas.DataFrame({name}).")
+            raise TypeError(f"{name} is a record array. Turn it into a pandas.DataFrame.")
         if isinstance(data, np.ma.MaskedArray):
             return np.where(np.ma.getmaskarray(data), np.nan, np.asarray(data.data, dtype=object))
         return np.asarray(data)
@@ -87,7 +87,7 @@ def as_table(data: Any, name: str, *, allow_1d: bool = False, allow_empty: bool 
     """Return a frame, a two-dimensional array or a CSR matrix, without a copy if possible."""
     table = as_rows(data, name)
     if isinstance(data, list) and data and isinstance(data[0], dict):
-        raise TypeError(f"{name} is a list of dicts. Pass pandas.DataFrame({name}).")
+        raise TypeError(f"{name} is a list of dicts. Turn it into a pandas.DataFrame.")
     if len(table.shape) == 1 and allow_1d:
         table = table.to_frame() if is_frame(table) else table.reshape(table.shape[0], 1)
     if len(table.shape) == 0:
@@ -278,15 +278,24 @@ class StageInputs:
     The blocks stay apart, so each keeps its own container and nothing is copied.
     ``order`` puts their columns back as they stood in the caller's table. ``as_in_fit`` gives
     each Z the container and the labels that it had in fit. Training rows know their ``origins``.
+    The stages along a single row's path share a ``memo`` of what they have read.
     """
 
     blocks: Sequence[Table]
     order: Ints | None = None
     as_in_fit: Sequence[Callable[[Table], Table]] = ()
     origins: Sequence[Origin] | None = None
+    memo: dict[int, tuple[Table, Any]] | None = None
 
     def __len__(self) -> int:
         return self.blocks[0].shape[0]
+
+    def read(self, block: int, reader: Callable[..., Any], *more: Any) -> Any:
+        """Return ``reader(the block, *more)``, or what an earlier stage got from the same call."""
+        table, memo = self.blocks[block], {} if self.memo is None else self.memo
+        if id(reader) not in memo or memo[id(reader)][0] is not table:
+            memo[id(reader)] = table, reader(table, *more)
+        return memo[id(reader)][1]
 
     def take(self, rows: Ints | slice) -> "StageInputs":
         return replace(self, blocks=[take_rows(block, rows) for block in self.blocks])

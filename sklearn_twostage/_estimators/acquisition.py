@@ -25,7 +25,8 @@ from .._data.tables import (
     take_rows,
 )
 from .._data.whole import cells_held, completed, layout_of, unframed, whole_layout
-from .._engine.loop import Trace, walk
+from .._engine.graph import Graph
+from .._engine.loop import Trace, Visit, walk
 from .._state import draw_seed
 from .._typing import Bools, Floats, Ints, Seed, Table
 from .exploring import Exploration
@@ -252,6 +253,8 @@ class Errand:
         model, shelf = self.model, self.shelf
         prices = replace(model._prices(shelf.cheap, model._cost_), paid=self.bought)
         visit, final = model._visitor(shelf, prices), self.paid | (buy is not None)
+        if buy is None:
+            visit = partial(_unless_last, model._graph, visit)
         return walk(model._graph, shelf.n_rows, visit, partial(self._get, buy), final)
 
     def _get(self, buy: Any, group: int, rows: Ints) -> Bools:
@@ -294,6 +297,13 @@ class Errand:
             came &= self.shelf.layout.has_result(cells, name)
         self.shelf.put(group, rows, cells)
         return came
+
+
+def _unless_last(graph: Graph, visit: Visit, node: int, rows: Ints) -> tuple[Floats, Floats]:
+    """Skip a stage after which nothing can be bought, for a caller who needs no answers."""
+    if node and not graph.edges[node]:
+        return np.zeros((len(rows), 1)), np.empty((len(rows), 0))
+    return visit(node, rows)
 
 
 def _raw_header(unwrapped: Unwrapped, X: Table) -> Header | None:

@@ -54,12 +54,20 @@ class Training:
         """The encoder and the encoded rows of the cheap columns, and then of each group."""
         return [self._encode(block) for block in range(len(self.data.inputs))]
 
+    def is_unbounded(self, block: int) -> bool:
+        """Tell whether an infinity in a block is a value, and not a fault."""
+        return False
+
     def _encode(self, block: int) -> tuple[Encoder | None, Matrix]:
         has = self.data.bought[:, block]
         # Cells that only the user's estimator has to understand must not stop the router.
         lenient = self.templates[1] is not None and (block > 0 or self.templates[0] is not None)
         encoder, encoded = encode_last(
-            self.data.inputs[block], has, self.data.weight, lenient=lenient
+            self.data.inputs[block],
+            has,
+            self.data.weight,
+            lenient=lenient,
+            clip=self.is_unbounded(block),
         )
         if encoder and self.data.classes is None and self.data.y.ndim == 1:
             targets = Targets.of(self.data, self.data.weight * has, self.folds)

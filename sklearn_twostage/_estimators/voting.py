@@ -34,6 +34,9 @@ class VotingTraining(Training):
             for k, column in found.items()
         }
 
+    def is_unbounded(self, block: int) -> bool:
+        return block in self.voters  # a model's log-probability may be minus infinity
+
     def votes(self, node: Node, rows: Bools) -> tuple[dict[int, Voter], list[Floats]]:
         """Return a node's voters by their place among its blocks, and their scores."""
         blocks = enumerate([0, *(group + 1 for group in node)])

@@ -16,7 +16,7 @@ from scipy.special import expit
 
 from .._data.folds import Folds
 from .._data.tables import StageInputs
-from .._typing import Floats
+from .._typing import Floats, Table
 from .outputs import SAME_LOSS, OutputReader, Outputs
 from .prior import Prior
 from .view import View
@@ -117,6 +117,10 @@ class Opinion:
     reader: OutputReader
     coef: Floats
 
+    def __call__(self, table: Table, prior: Floats) -> tuple[Outputs, Floats]:
+        outputs = self.reader(table)
+        return outputs, own_terms(outputs, prior).log_odds(self.coef)
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -129,13 +133,12 @@ class Panel:
     same_loss: bool
 
     def __call__(self, inputs: StageInputs) -> View:
-        query, *tables = inputs.blocks
-        prior = self.prior(query)
-        outputs = [own.reader(table) for own, table in zip(self.opinions, tables, strict=True)]
-        opinions = [
-            own_terms(seen, prior[:, [model]]).log_odds(own.coef)
-            for model, own, seen in zip(self.models, self.opinions, outputs, strict=True)
+        prior = inputs.read(0, self.prior)
+        heard = [
+            inputs.read(1 + k, self.opinions[k], prior[:, m : m + 1])
+            for k, m in enumerate(self.models)
         ]
+        outputs, opinions = [own for own, _ in heard], [opinion for _, opinion in heard]
         joint = [_joint_terms(k, outputs, opinions).log_odds(c) for k, c in enumerate(self.coefs)]
         return self.view(prior, outputs, joint or opinions)
 

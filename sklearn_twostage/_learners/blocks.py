@@ -17,7 +17,7 @@ def spread(values: Matrix, rows: Bools) -> Matrix:
 
 
 def encode_last(
-    stage: StageInputs, has: Bools, weight: Floats, *, lenient: bool
+    stage: StageInputs, has: Bools, weight: Floats, *, lenient: bool, clip: bool
 ) -> tuple[Encoder | None, Matrix]:
     """Fit an encoder to a stage's last block, and encode the rows that have it.
 
@@ -26,5 +26,5 @@ def encode_last(
     if not has.any() or not stage.blocks[-1].shape[1]:
         return None, np.empty((has.sum(), 0))
     inputs = StageInputs(stage.blocks[-1:], origins=(stage.origins or [])[-1:]).where(has)
-    encoder = Encoder(lenient=lenient).fit(inputs, weight[has])
+    encoder = Encoder(lenient=lenient, clip=clip).fit(inputs, weight[has])
     return encoder, map_rows(lambda rows: encoder.transform(inputs.take(rows)), len(inputs))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from .._data.columns import ColumnReader
+from .._data.columns import ClippingReader, ColumnReader
 from .._data.tables import MAX_DENSE_COLUMNS, Origin, StageInputs, dense
 from .._typing import Bools, Floats, Matrix, Table
 
@@ -158,20 +158,29 @@ class Encoder:
         If false, shift each column to start at 0, for kernels that need non-negative input.
     lenient : bool
         As in ``ColumnReader``.
+    clip : bool
+        Accept infinities, as ``ClippingReader`` does.
     """
 
     def __init__(
-        self, *, keep_sparse: bool = False, centre: bool = True, lenient: bool = False
+        self,
+        *,
+        keep_sparse: bool = False,
+        centre: bool = True,
+        lenient: bool = False,
+        clip: bool = False,
     ) -> None:
         self.keep_sparse = keep_sparse
         self.centre = centre
         self.lenient = lenient
+        self.clip = clip
 
     def fit(self, inputs: StageInputs, weight: Floats) -> "Encoder":
         self.blocks: list[_DenseBlock | _SparseBlock] = []
         origins = inputs.origins or list(map(Origin, "XZ", inputs.blocks))
         for origin, table in zip(origins, inputs.blocks, strict=True):
-            reader = ColumnReader(max_categories=MAX_CATEGORIES, lenient=self.lenient)
+            kind = ClippingReader if self.clip and not sparse.issparse(table) else ColumnReader
+            reader = kind(max_categories=MAX_CATEGORIES, lenient=self.lenient)
             # A later stage sees only the deferred rows of X. The first has watched them all.
             reader.watch = origin is origins[-1]
             cells = reader.fit(table, weight, origin).transform(table)

@@ -118,8 +118,7 @@ def _normal_scores(values: Floats) -> tuple[Floats, Floats]:
 
 class _UnboundedReader(ColumnReader):
     def transform(self, table: Table) -> Floats:
-        is_plain = self._all_numbers and isinstance(table, np.ndarray) and table.dtype == float
-        return (table if is_plain else self._read_all(table)).clip(-_LARGEST, _LARGEST)
+        return self._matrix(table).clip(-_LARGEST, _LARGEST)
 
 
 class Outputs(NamedTuple):

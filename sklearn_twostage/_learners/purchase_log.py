@@ -64,7 +64,7 @@ class PurchaseLog:
     def _encode(self, block: int) -> tuple[Encoder | None, Matrix]:
         has = self.rows([block - 1] if block else [])
         # Lenient, since it is the stages that report bad cells.
-        encoder, encoded = encode_last(self.inputs[block], has, self.base, lenient=True)
+        encoder, encoded = encode_last(self.inputs[block], has, self.base, lenient=True, clip=True)
         return encoder, spread(encoded, has)
 
     def columns(self, groups: Sequence[int], rows: Bools) -> Matrix:

@@ -173,6 +173,15 @@ def test_prerequisites_come_first():
     assert model.purchases(X)[:, 0].all()
 
 
+def test_a_single_query_is_answered_as_in_a_batch_after_several_calls():
+    votes, losses, _ = voting_log()
+    table = votes.assign(length=np.random.default_rng(1).normal(losses["a"]))
+    model = fit(table, losses, VOTERS, ANSWERS)
+    assert model.purchases(table[:30]).sum(axis=1).max() == 3
+    alone = [model.predict(table[i : i + 1])[0] for i in range(30)]
+    assert_array_equal(alone, model.predict(table[:30]))
+
+
 def as_words(X):
     """Spell the second model's answers in capitals, with spaces around them."""
     return X.map("answer number {}".format).assign(b=lambda X: " " + X["b"].str.upper() + ". ")
@@ -301,3 +310,14 @@ def test_with_labels_votes_are_weighed_by_their_confidence():
     found = model.fit(table[:400], y[:400]).predict(table[400:])
     surer = votes[sure.argmax(axis=0), np.arange(2400)]
     assert np.mean(found == y[400:]) > np.mean((surer == y)[400:]) - 0.03
+
+
+def test_with_labels_a_log_probability_may_be_minus_infinity():
+    votes, _, y = voting_log(n=45)
+    sure = np.where(votes["a"] == y, -0.1, -np.inf)
+    sure[np.flatnonzero(votes["a"] != y)[::2]] = -5
+    table, outputs = votes.assign(sure=sure), {"a": ["a", "sure"], "b": ["b"]}
+    model = MultiStageClassifier(0.001, costly_features=outputs, random_state=0).fit(table, y)
+    assert np.mean(model.predict(table) == y) > 0.85
+    with pytest.raises(ValueError, match=r"'length' .* contains infinity"):  # no model's output
+        model.fit(table.assign(length=sure), y)
