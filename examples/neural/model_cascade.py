@@ -1,158 +1,106 @@
 """
-Route texts between a small and a large language model
-======================================================
+Route texts among three language models
+=======================================
 
-**This example downloads two pretrained models from huggingface.co, about 0.5 GB in all.** It
-needs ``pip install torch sentence-transformers matplotlib`` and a CSV file of texts and labels::
+**This example downloads three pretrained models from huggingface.co, about 0.7 GB in all.** It
+needs ``pip install torch sentence-transformers pandas matplotlib`` and a CSV file of texts and
+labels::
 
     python model_cascade.py reviews.csv --text-column review --label-column stars
 
-X is a small encoder's embedding of a text and Z is a larger one's. Training needs both for every
-text. At prediction the large model runs only on the texts that are deferred. The script prints
-accuracy, share deferred and measured seconds beside those of each model alone, and draws
-figure 5 of Regol, Cotnareanu, Glavas and Coates.
+It first trains the two stages of Regol, Cotnareanu, Glavas and Coates on the embeddings of a small
+and a large encoder, and draws their figure 5. It then makes a fixed classifier of each of three
+encoders, and lets :class:`~sklearn_twostage.ModelRouter` call them through ``acquire``. Both parts
+print accuracy, use of the models and measured seconds. Last come the texts that go to the same
+model at every price, as in the paper's figure 6.
 
 The paper routes between LLaMA 3 8B and 70B, which are out of reach on a small CPU machine. The
-defaults here have 23 and 109 million parameters; ``--small`` and ``--large`` take other names or
-folders. ``--check`` only reads the file, and ``--help`` lists the other options.
+defaults here have 23, 33 and 109 million parameters; ``--small``, ``--medium`` and ``--large`` take
+other names or folders. ``--check`` only reads the file, and ``--help`` lists the other options.
 """
 
 import argparse
-import codecs
 import csv
-import gzip
-import io
-import re
 import sys
+import textwrap
 import time
-import unicodedata
 import warnings
 import zlib
 from collections import Counter
-from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from scipy import stats
-from sklearn.model_selection import train_test_split
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, cross_val_predict, train_test_split
 
-from sklearn_twostage import neural
+from sklearn_twostage import ModelRouter, neural
 
 # %%
 # Read the file
 # -------------
-# The header is the first row that names both columns, which also settles the delimiter.
 
-MISSING_LABELS = {"", "na", "n/a", "#n/a", "nan", "null"}
-MISSING_LABELS |= {"#div/0!", "#name?", "#num!", "#ref!", "#value!"}  # a spreadsheet's errors
-
-
-def decode(path, encoding):
-    content = Path(path).read_bytes()
-    if content.startswith(b"\x1f\x8b"):
-        content = gzip.decompress(content)
-    if content.startswith(b"PK\x03\x04"):
-        raise ValueError("this is a workbook or a zip archive. Save the table as CSV.")
-    if encoding is None:
-        has_mark = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        encoding = "utf-16" if has_mark else "utf-8"
-    try:
-        text = content.decode(encoding)
-    except UnicodeError as error:
-        raise ValueError(f"{error}. Name the file's encoding, as in --encoding cp1252.") from None
-    if "\0" in text:
-        raise ValueError("it holds NUL characters. Remove them, or try --encoding utf-16-le.")
-    text = unicodedata.normalize("NFC", text.removeprefix("\ufeff")).replace("\xa0", " ")
-    return re.sub(r"\r+\n?", "\n", text)
+MISSING_LABELS = r"|na|n/a|nan|null|#n/a|#[a-z/0]+[!?]"  # the last are a spreadsheet's errors
+LAYOUT = "The first line must be the header; name the delimiter with --delimiter if it was misread."
 
 
-def records(text, delimiter, strict=False):
-    """Yield the first line number and the stripped cells of each row that is not blank."""
-    csv.field_size_limit(2**31 - 1)
-    source = io.StringIO(text)
-    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = 1
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"the row at line {line} has a stray quote ({error}).") from None
-
-
-def find_header(text, wanted):
-    """Return the delimiter, the header's line and the positions of the wanted columns."""
-    seen = []
-    for delimiter in ",;\t|":
-        for line, cells in records(text[:50_000], delimiter):
-            seen.append((line, cells))
-            names = [cell.casefold() for cell in cells]
-            counts = [names.count(name.strip().casefold()) for name in wanted]
-            if min(counts) > 0:
-                if max(counts) > 1:
-                    raise ValueError(f"line {line} names {wanted[np.argmax(counts)]!r} twice.")
-                return delimiter, line, [names.index(name.strip().casefold()) for name in wanted]
-    if not seen:
-        raise ValueError("the file is empty.")
-    _, header = min(seen, key=lambda row: (len(row[1]) < 2, row[0], -len(row[1])))
-    absent = [name for name in wanted if name.casefold() not in map(str.casefold, header)]
-    raise ValueError(
-        f"there is no column {' or '.join(map(repr, absent))}; the columns seem to be {header}. "
-        "Choose two with --text-column and --label-column."
-    )
-
-
-def tidy_label(label):
-    """Spell 4, 4.0, 4,00 and 4e0 alike. Three decimals could be thousands, and are left alone."""
-    label = " ".join(unicodedata.normalize("NFKC", label).split())
-    if re.fullmatch(r"[+-]?\d+(([.,]\d+)?[eE][+-]?\d\d?|[.,](\d{1,2}|\d{4,}))?", label):
-        return f"{Decimal(label.replace(',', '.')).normalize():f}"
-    return label
-
-
-def read_texts(path, text_column, label_column, encoding=None):
+def read_texts(path, text_column, label_column, encoding=None, delimiter=None):
     """Return the texts and their labels, or raise a ValueError that names the fault."""
-    if text_column.casefold() == label_column.casefold():
+    wanted = [text_column.strip().casefold(), label_column.strip().casefold()]
+    if wanted[0] == wanted[1]:
         raise ValueError("--text-column and --label-column must differ.")
-    content = decode(path, encoding)
-    delimiter, start, columns = find_header(content, [text_column, label_column])
-    # Whatever stands above the header is a title, and need not be valid CSV.
-    content = "\n" * (start - 1) + content.split("\n", start - 1)[-1]
-    (_, header), *rows = records(content, delimiter, strict=True)
-    texts, labels, spellings = [], [], {}
-    for line, cells in rows:
-        if cells == header:
-            continue  # files that were joined repeat it
-        if len(cells) <= max(columns) or any(cells[len(header) :]):
+    as_text = {"header": None, "dtype": str, "keep_default_na": False, "skipinitialspace": True}
+    try:
+        cells = pd.read_csv(
+            path, sep=delimiter, engine="python", encoding=encoding or "utf-8-sig", **as_text
+        )
+    except UnicodeError as error:
+        raise ValueError(
+            f"{error}. Name the encoding, as in --encoding cp1252 or utf-16."
+        ) from None
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise ValueError(f"{error}. Put quotes around texts with delimiters. {LAYOUT}") from None
+    cells = cells.fillna("").map(str.strip)
+    header = cells.iloc[0].tolist()
+    cells.columns = [name.casefold() for name in header]
+    for name in wanted:
+        if (count := list(cells.columns).count(name)) != 1:
             raise ValueError(
-                f"line {line} has {len(cells)} cell(s), but the header has {len(header)}. Remove "
-                f"notes and totals, and put quotes around texts that contain {delimiter!r}."
+                f"it has {count or 'no'} columns named {name!r}; the first line reads as {header}. "
+                f"Choose two with --text-column and --label-column. {LAYOUT}"
             )
-        text, label = cells[columns[0]], tidy_label(cells[columns[1]])
-        if not text or label.casefold() in MISSING_LABELS:
-            lacking = f"label ({label!r})" if text else "text"
-            raise ValueError(f"line {line} has no {lacking}. Fill it in or remove the row.")
-        if (known := spellings.setdefault(label.casefold(), label)) != label:
-            raise ValueError(f"line {line} spells the label {known!r} as {label!r}. Use one form.")
-        texts.append(text)
-        labels.append(label)
-    counts = Counter(labels)
+    # Joined files repeat the header, and spreadsheets save empty rows.
+    cells = cells[(cells != header).any(axis=1) & (cells != "").any(axis=1)]
+    return cells[wanted[0]].to_numpy(object), checked_labels(cells[wanted[0]], cells[wanted[1]])
+
+
+def checked_labels(texts, labels):
+    lacking = (texts == "") | labels.str.fullmatch(MISSING_LABELS, case=False)
+    if lacking.any():
+        raise ValueError(f"row {lacking.idxmax() + 1} has no text or label. Fill it in or drop it.")
+    numbers = pd.to_numeric(labels, errors="coerce")
+    labels = labels.mask(numbers.notna(), numbers.map("{:.15g}".format))  # 4.0 is 4
+    counts = labels.value_counts()
+    if len(twice := counts.index[counts.index.str.casefold().duplicated()]):
+        raise ValueError(f"the label {twice[0]!r} also occurs in another case. Use one form.")
     if len(counts) < 2:
-        raise ValueError(f"{label_column!r} must hold at least two classes, got {list(counts)}.")
-    if lone := [label for label, count in counts.items() if count == 1]:
+        raise ValueError(
+            f"{labels.name!r} must hold at least two classes, got {list(counts.index)}."
+        )
+    if len(lone := counts.index[counts == 1]):
         raise ValueError(
             f"{len(lone)} label(s), such as {lone[0][:40]!r}, occur only once. Check that "
-            f"{label_column!r} holds the classes, and remove or merge the rare ones."
+            f"{labels.name!r} holds the classes, and remove or merge the rare ones."
         )
-    return np.array(texts, dtype=object), np.array(labels)
+    return np.array(labels.tolist())
 
 
 # %%
-# Compare the cascade with each model alone
-# -----------------------------------------
+# Compare two stages with each model alone
+# ----------------------------------------
 # ``predict`` takes a function as Z, and calls it once with the positions of the deferred texts.
 # The seconds include the embedding.
 
@@ -182,7 +130,7 @@ def report(name, correct, share, seconds):
 
 def compare(small, large, train, texts, labels, costs, trials, **settings):
     """Print the table. Return the figure's values, with shape (cost, trial, stage, curve)."""
-    X, Z, y = small(train[0]), large(train[0]), train[1]
+    X, Z, y = train
     X_test, small_seconds = timed(lambda: small(texts))
     Z_test, large_seconds = timed(lambda: large(texts))
 
@@ -244,24 +192,86 @@ def draw(costs, curves, names):
 
 
 # %%
+# Route among three fixed models
+# ------------------------------
+# A logistic regression on each encoder stands for a model that we cannot retrain. All that the
+# router learns from is a log of their answers, their confidences and whether they were wrong.
+# ``acquire`` then runs each model only on the texts that the router sends there.
+
+
+def outputs_of(name, classes, proba):
+    answer, confidence = classes[proba.argmax(axis=1)], proba.max(axis=1)
+    return pd.DataFrame({f"{name} answer": answer, f"{name} confidence": confidence}).astype(
+        {f"{name} answer": "category"}
+    )
+
+
+def describe(texts):
+    return pd.DataFrame({"length": np.log([len(text) for text in texts])})
+
+
+def route(encoders, embeddings, train, texts, labels, costs, shares):
+    """Print a line for each cost. Return the chosen models, with shape (cost, text)."""
+    heads, logged, losses = {}, {}, pd.DataFrame()
+    for name, known in embeddings.items():
+        heads[name] = LogisticRegression(C=10, max_iter=1000).fit(known, train[1])
+        folds = KFold(5, shuffle=True, random_state=0)
+        proba = cross_val_predict(heads[name], known, train[1], cv=folds, method="predict_proba")
+        logged[name] = outputs_of(name, heads[name].classes_, proba)
+        losses[name] = logged[name][f"{name} answer"].to_numpy() != train[1]
+    log = pd.concat([describe(train[0]), *logged.values()], axis=1)
+    outputs = {name: list(table) for name, table in logged.items()}
+
+    def call(name, rows):
+        proba = heads[name].predict_proba(encoders[name](texts[rows]))
+        return outputs_of(name, heads[name].classes_, proba)
+
+    print(f"\n{'share of texts sent to':<24}", *(f"{name:>7}" for name in heads), end="")
+    print(f"{'accuracy':>10}{'seconds':>10}")
+    chosen = []
+    for c in costs:
+        prices = {name: c * share for name, share in zip(heads, shares, strict=True)}
+        router = ModelRouter(prices, costly_features=outputs, random_state=0).fit(log, losses)
+        done, seconds = timed(partial(router.acquire, describe(texts), call))
+        answers = [done.table[f"{name} answer"].iloc[i] for i, name in enumerate(done.predictions)]
+        print(f"{f'router, c = {c:g}':<24}", *(f"{x:7.1%}" for x in done.bought.mean(0)), end="")
+        print(f"{np.mean(answers == labels):>10.3f}{seconds:>10.2f}")
+        chosen.append(done.predictions)
+    return np.array(chosen)
+
+
+def show_steady_texts(texts, chosen, names):
+    """List what figure 6 does: texts that get the same model's answer at every price."""
+    for name in names:
+        steady = texts[(chosen == name).all(axis=0)]
+        print(f"\n{len(steady)} of {len(texts)} texts go to the {name} model at every price")
+        for text in steady[:3]:
+            print("   ", textwrap.shorten(text, 200))
+
+
+# %%
 # The command line
 # ----------------
 
 
 def make_parser():
     parser = argparse.ArgumentParser(
-        description="Route texts between two language models. Downloads both.",
+        description="Route texts among three language models. Downloads them.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
     add("csv", help="a file of texts and labels with a header row; it may be gzipped")
     add("--text-column", default="text", help="column of the texts")
     add("--label-column", default="target", help="column of the classes")
-    add("--encoding", help="needed unless the file is UTF-8 or UTF-16")
+    add("--encoding", help="needed unless the file is UTF-8")
+    add("--delimiter", help="needed if pandas can't tell it from the header")
     add("--check", action="store_true", help="describe the file and stop")
     add("--small", default="sentence-transformers/all-MiniLM-L6-v2", help="the model for X")
+    add("--medium", default="sentence-transformers/all-MiniLM-L12-v2", help="the third model")
     add("--large", default="sentence-transformers/all-mpnet-base-v2", help="the model for Z")
     add("--costs", type=float, nargs="+", default=[0.01, 0.03, 0.06, 0.1], help="values of c")
+    # The default models' layers have 11, 21 and 85 million parameters.
+    add("--shares", type=float, nargs=3, default=[0.125, 0.25, 1], help="each model's share of c")
     add("--trials", type=int, default=5, help="fits for each cost")
     add("--rows", type=int, help="use a random sample of this many texts")
     add("--device", default="cpu", help="where to run the models, such as cuda")
@@ -274,10 +284,14 @@ def main(argv=None):
     args = parser.parse_args(argv)
     if args.trials < 1 or not all(0 <= c < 1 for c in args.costs):
         parser.error("--trials must be at least 1, and each of --costs in [0, 1).")
+    if not all(0 <= share <= 1 for share in args.shares):
+        parser.error("each of --shares must be in [0, 1].")
     if not args.figure.parent.is_dir():
         parser.error(f"--figure: there is no folder {args.figure.parent}.")
     try:
-        texts, labels = read_texts(args.csv, args.text_column, args.label_column, args.encoding)
+        texts, labels = read_texts(
+            args.csv, args.text_column, args.label_column, args.encoding, args.delimiter
+        )
     except (OSError, EOFError, LookupError, ValueError, zlib.error) as error:
         parser.exit(2, f"Cannot read {args.csv}: {error}\n")
     print(f"{len(texts)} texts of {sum(map(len, texts))} characters in all")
@@ -293,19 +307,27 @@ def main(argv=None):
         parser.error(f"{n_rows} texts are too few to keep a fifth of each class for testing.")
     print(f"Training on {len(train)} texts and testing on {len(test)}", flush=True)
     try:
-        small, large = load_encoder(args.small, args.device), load_encoder(args.large, args.device)
+        encoders = {
+            name: load_encoder(getattr(args, name), args.device)
+            for name in ("small", "medium", "large")
+        }
     except ImportError as error:
         parser.exit(2, f"{error}. Run `pip install sentence-transformers`.\n")
     except OSError as error:
-        parser.exit(2, f"Cannot load a model. Check --small, --large and the network: {error}\n")
+        parser.exit(2, f"Cannot load a model. Check its name and the network: {error}\n")
 
-    costs, training = sorted(args.costs), (texts[train], labels[train])
-    curves = compare(
-        small, large, training, texts[test], labels[test], costs, args.trials, device=args.device
-    )
+    costs, held_out = sorted(args.costs), (texts[test], labels[test])
+    embeddings = {name: encode(texts[train]) for name, encode in encoders.items()}
+    pair = encoders["small"], encoders["large"]
+    training = embeddings["small"], embeddings["large"], labels[train]
+    curves = compare(*pair, training, *held_out, costs, args.trials, device=args.device)
     names = [f"First stage: {Path(args.small).name}", f"Second stage: + {Path(args.large).name}"]
     draw(costs, curves, names).savefig(args.figure, dpi=120)
     print(f"Saved {args.figure}")
+
+    training = texts[train], labels[train]
+    chosen = route(encoders, embeddings, training, *held_out, costs, args.shares)
+    show_steady_texts(texts[test], chosen, encoders)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import gzip
 import importlib.util
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -26,21 +27,23 @@ def write(folder, content):
     return str(file)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN,
-        gzip.compress(CLEAN.encode(), mtime=0),
-        CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
-        CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("é", "e\u0301").replace("A c", "A\xa0c"),
-        CLEAN.replace(",1", ";1,0").replace(",2", ";2").replace(",t", ";t"),
-        CLEAN.replace(",1\nNA", ", 1.00e+00\n,\n\ntext,target\nNA"),
-        '"Reviews" of 2024\n\n' + CLEAN.replace("text,target", "Text, TARGET "),
-    ],
-    ids=["clean", "gzip", "bom", "utf-16", "crlf", "unicode", "semicolons", "joined", "title"],
-)
+FORMS = {
+    "clean": CLEAN,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "semicolons": CLEAN.replace(",1", ";1.0").replace(",2", ";2").replace(",t", ";t"),
+    "joined": CLEAN.replace(",1\nNA", ", 1.00e+00\n,\n\ntext,target\nNA"),
+    "capitals": CLEAN.replace("text,target", "Text, TARGET "),
+}
+
+
+def test_a_gzipped_file_and_a_named_encoding_are_read(tmp_path):
+    file = tmp_path / "texts.csv.gz"
+    file.write_bytes(gzip.compress(CLEAN.encode("cp1252")))
+    assert example.read_texts(file, "text", "target", "cp1252")[0].tolist() == TEXTS
+
+
+@pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
 def test_forms_of_one_file(tmp_path, content):
     texts, labels = example.read_texts(write(tmp_path, content), "text", "target")
     assert texts.tolist() == TEXTS
@@ -50,21 +53,23 @@ def test_forms_of_one_file(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (CLEAN, ["--text-column", "review"], "no column 'review'; the columns seem to be ['text',"),
+        (CLEAN, ["--text-column", "review"], "no columns named 'review'; the first line reads as"),
+        ("text;target\nDull;1\n", ["--delimiter", ","], "reads as ['text;target']"),
+        ("Reviews of 2024\n" + CLEAN, [], "The first line must be the header"),
         (CLEAN, ["--text-column", "target"], "must differ"),
         (CLEAN, ["--encoding", "runes"], "unknown encoding"),
         (CLEAN, ["--trials", "0"], "--trials must be"),
+        (CLEAN, ["--shares", "0", "1", "2"], "--shares must be"),
         (CLEAN, [], "4 texts are too few"),
         (CLEAN.encode("cp1252"), [], "--encoding cp1252"),
-        (CLEAN + "Good, short,2\n", [], "line 6 has 3 cell(s)"),
-        (CLEAN + '"Good,2\nBad,1\n', [], "line 6 has a stray quote"),
-        (CLEAN + "Good,n/a\n", [], "line 6 has no label"),
-        (CLEAN + "Good,#REF!\nBad,#REF!\n", [], "line 6 has no label"),
-        (gzip.compress(b"", mtime=0)[:10] + b"\xff" * 20, [], "while decompressing"),
+        (CLEAN + "Good, short,2\n", [], "line 6, saw 3"),
+        (CLEAN + '"Good,2\nBad,1\n', [], "Put quotes around"),
+        (CLEAN + "Good,n/a\n", [], "row 6 has no text or label"),
+        (CLEAN + "Good,#REF!\nBad,#REF!\n", [], "row 6 has no text or label"),
         (CLEAN + "Good,7\n", [], "such as '7', occur only once"),
-        (CLEAN + "Good,up\nFine,UP\n", [], "line 7 spells the label 'up' as 'UP'"),
-        ("text,text,target\n", [], "names 'text' twice"),
-        ("", [], "the file is empty"),
+        (CLEAN + "Good,up\nFine,UP\n", [], "also occurs in another case"),
+        ("text,text,target\n", [], "2 columns named 'text'"),
+        ("", [], "The first line must be the header"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
@@ -74,18 +79,24 @@ def test_faults_are_named(tmp_path, capsys, content, options, message):
     assert message in capsys.readouterr().err
 
 
-def test_the_large_model_sees_only_deferred_texts(tmp_path, capsys, monkeypatch):
+def test_the_larger_models_see_only_the_texts_sent_to_them(tmp_path, capsys, monkeypatch):
     pytest.importorskip("torch")
     # A text is three numbers. The small model reads two, which settle half of the labels.
     numbers = np.random.default_rng(0).uniform(-1, 1, (500, 3))
     rows = [f"{a} {b} {z},{(b if a < 0 else z) > 0}" for a, b, z in numbers]
-    calls = {"small": [], "large": []}
+    calls = {"small": [], "medium": [], "large": []}
 
     def encoder(name, device):
         def encode(texts):
             calls[name].append(len(texts))
             cells = np.array([text.split() for text in texts], dtype=float)
-            return cells[:, :2] if name == "small" else cells
+            a, b, z = cells.T
+            seen = {
+                "small": [a, b],
+                "medium": [b * (a < 0)],
+                "large": [a, b, z, np.where(a < 0, b, z)],
+            }
+            return np.transpose(seen[name])
 
         return SimpleNamespace(encode=encode)
 
@@ -96,12 +107,19 @@ def test_the_large_model_sees_only_deferred_texts(tmp_path, capsys, monkeypatch)
     monkeypatch.setattr(example, "neural", SimpleNamespace(TwoStageMLPClassifier=quick))
     file, figure = write(tmp_path, "\n".join(["text,target", *rows])), tmp_path / "figure.png"
     options = ["--small=small", "--large=large", "--costs=0.1", "--trials=2", f"--figure={figure}"]
-    example.main([file, *options])
+    example.main([file, "--medium=medium", *options])
     plt.close()
 
-    line = next(line for line in capsys.readouterr().out.splitlines() if "c = 0.1" in line)
+    out = capsys.readouterr().out
+    line, routed = (line for line in out.splitlines() if "c = 0.1" in line)
     accuracy, deferred = float(line.split()[-3]), float(line.split()[-2].rstrip("%"))
     assert accuracy > 0.85
     assert 30 < deferred < 70
-    assert calls["large"] == [400, 100, deferred]
+    to_medium, to_large = (float(share.rstrip("%")) for share in routed.split()[-4:-2])
+    assert float(routed.split()[-2]) > 0.9
+    assert 30 < to_large < 70
+    assert calls["large"] == [400, 100, deferred, to_large]
+    assert sum(calls["medium"]) == 400 + to_medium
+    counts = re.findall(r"(\d+) of 100 texts go to the \w+ model at every price", out)
+    assert sum(map(int, counts)) == 100
     assert figure.exists()
