@@ -129,6 +129,14 @@ def test_missing_losses_are_left_out_and_not_taken_for_right_or_wrong():
         model.score(X[~known], gappy[~known])
 
 
+def test_a_log_may_have_both_gaps_and_infinite_log_probabilities():
+    silent = np.arange(len(X)) % 3 == 0
+    table = np.log(X).mask(X < 0.1, -np.inf)
+    gappy = table.assign(**{"large sure": table["large sure"].mask(silent)})
+    model = fit(gappy, LOSSES.assign(large=LOSSES["large"].mask(silent)))
+    assert model.purchases(table)[:, 1].mean() == pytest.approx(0.6, abs=0.1)
+
+
 def test_a_model_that_was_never_logged_is_never_called():
     with pytest.warns(UserWarning, match="'large'.* missing in every row"):
         model = fit(X, LOSSES.assign(large=np.nan))
@@ -313,11 +321,11 @@ def test_with_labels_votes_are_weighed_by_their_confidence():
 
 
 def test_with_labels_a_log_probability_may_be_minus_infinity():
-    votes, _, y = voting_log(n=45)
+    votes, _, y = voting_log(n=300)
     sure = np.where(votes["a"] == y, -0.1, -np.inf)
     sure[np.flatnonzero(votes["a"] != y)[::2]] = -5
     table, outputs = votes.assign(sure=sure), {"a": ["a", "sure"], "b": ["b"]}
     model = MultiStageClassifier(0.001, costly_features=outputs, random_state=0).fit(table, y)
-    assert np.mean(model.predict(table) == y) > 0.85
+    assert np.mean(model.predict(table) == y) > 0.9  # the second model stands in: 15 in 16
     with pytest.raises(ValueError, match=r"'length' .* contains infinity"):  # no model's output
         model.fit(table.assign(length=sure), y)
