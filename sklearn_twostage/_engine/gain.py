@@ -149,19 +149,17 @@ class GainRouter:
     neighbourhoods: Neighbourhoods
     typical_error: float
     models: list[GainModel | None]  # None for an edge that was not shown to help
-    #: If set, the other edges' models predict only their difference from this edge.
-    reference: int | None = None
+    #: If set, one edge's model. The other models then predict only their difference from it.
+    reference: GainModel | None = None
 
     def gain(self, view: View, task: Task) -> Floats:
         doubt = task.doubt(view.routed_on)
         design = Design.of(view.columns, doubt, self.neighbourhoods, self.typical_error)
         gain = np.zeros((len(view.output), len(self.models)))
+        base = 0.0 if self.reference is None else self.reference(design)
         for edge, model in enumerate(self.models):
             if model is not None:
-                gain[:, edge] = model(design)
-        if self.reference is not None:
-            relative = [m is not None and k != self.reference for k, m in enumerate(self.models)]
-            gain += np.outer(gain[:, self.reference], relative)
+                gain[:, edge] = base if model is self.reference else base + model(design)
         return np.clip(gain, -task.ceiling, task.ceiling)
 
     def advantage(self, view: View, task: Task, prices: Floats) -> Floats:

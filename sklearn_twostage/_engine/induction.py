@@ -71,6 +71,15 @@ def induct(graph: Graph, table: HeldOut, prices: Prices, predict: Predict) -> li
     return outlooks
 
 
+def paths_taken(outlooks: list[Outlook], rows: Ints) -> Ints:
+    """Return the node that each of these rows is at after each step, or -1 once it has stopped."""
+    children = np.array([outlook.child for outlook in outlooks])
+    steps = [children[0, rows]]
+    while (steps[-1] >= 0).any():
+        steps.append(np.where(steps[-1] >= 0, children[steps[-1], rows], -1))
+    return np.array(steps)
+
+
 def _against_best(edges: list[Gains], prices: Floats) -> list[Gains]:
     """Where a row can't stop, only the differences between edges count.
 

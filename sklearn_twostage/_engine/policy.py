@@ -1,7 +1,7 @@
 """Stages and routers on a graph, and how the routers are fitted."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +13,7 @@ from .._typing import Floats
 from .gain import Design, GainModel, GainRouter, fit_gain
 from .graph import Graph, Node
 from .held_out import Gains, HeldOut, z_score
-from .induction import Outlook, induct
+from .induction import Outlook, induct, paths_taken
 from .prices import Prices
 
 #: An edge is never taken unless it lowers the held-out loss, or the surprise, by this many
@@ -46,8 +46,8 @@ class Policy:
 
 def fit_routers(
     graph: Graph, table: HeldOut, prices: Prices, seed: int
-) -> tuple[dict[int, GainRouter], Outlook]:
-    """Return the routers, and the held-out outlook from the first node."""
+) -> tuple[dict[int, GainRouter], list[Outlook]]:
+    """Return the routers, and the held-out outlook from each node."""
     routers = {}
 
     def fit(node: Node, edges: list[Gains]) -> Floats:
@@ -58,7 +58,19 @@ def fit_routers(
         )
         return gains
 
-    return routers, induct(graph, table, prices, fit)[0]
+    return routers, induct(graph, table, prices, fit)
+
+
+def without_unvisited(policy: Policy, outlooks: list[Outlook]) -> Policy:
+    """Drop the nodes that the gain routers lead no held-out row to. No such row's path changes."""
+    old = policy.graph
+    kept = sorted({0, *paths_taken(outlooks, np.arange(len(outlooks[0].child))).ravel()} - {-1})
+    graph, routers = Graph([old.nodes[k] for k in kept], old.n_groups), {}
+    for node, k in enumerate(kept):
+        if graph.edges[node] and isinstance(router := policy.routers.get(k), GainRouter):
+            models = dict(zip(old.edges[k], router.models, strict=True))
+            routers[node] = replace(router, models=[models[group] for group in graph.edges[node]])
+    return Policy(graph, [policy.stages[k] for k in kept], routers)
 
 
 def _fit_router(
@@ -104,4 +116,5 @@ def _fit_router(
                 predicted[~known, k] = base[~known] + model(design.take(~known))
             if reference is None and len(edges) > 1 and sequential:
                 reference = k
-    return GainRouter(neighbourhoods, typical_error, models, reference), predicted
+    shared = None if reference is None else models[reference]
+    return GainRouter(neighbourhoods, typical_error, models, shared), predicted

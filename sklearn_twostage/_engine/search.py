@@ -16,7 +16,7 @@ from .._learners.view import View
 from .._typing import Bools, Floats, Ints
 from .graph import Graph, Node
 from .held_out import Gains, HeldOut, z_score
-from .induction import Outlook, induct
+from .induction import Outlook, induct, paths_taken
 from .prices import Prices
 
 #: Groups to buy one after another, because only the last one shows a gain or may be bought.
@@ -39,8 +39,6 @@ _BRANCH_EVIDENCE, _BRANCH_SHARE = 2.0, 0.01
 _N_PATHS, _MAX_BRANCHES = 8, 5
 #: A stage is dropped if doing without it raises the risk by less than this share.
 _IDLE_SHARE = 0.001
-#: The most steps kept in reserve, and the fall in surprise that they need, in standard errors.
-_N_RESERVES, _RESERVE_EVIDENCE = 2, -1.0
 #: The quick router's columns, and its ridge penalty on them and on the basis of the doubt.
 _ROUTER_COLUMNS, _COLUMN_PENALTY, _BASIS_PENALTY = 20, 100.0, 0.3
 
@@ -81,7 +79,7 @@ class Search:
             self._widen()
         paths = self._paths(self.tried)
         nodes = self._with_branches(set(chain), [path for path, _ in paths.most_common(_N_PATHS)])
-        graph = self._graph(self._with_reserves(self._without_idle(nodes), chain))
+        graph = self._graph(self._without_idle(nodes))
         self.log(f"tried {len(self.tried)} sets of groups, and kept {len(graph.nodes)}")
         return graph
 
@@ -187,11 +185,7 @@ class Search:
     def _paths(self, nodes: Iterable[Node]) -> Counter[tuple[Node, ...]]:
         """Count the rows that take each path."""
         graph, outlooks = self._outlooks(nodes)
-        children = np.array([outlook.child for outlook in outlooks])
-        rows = np.flatnonzero(self.table.weights[()])
-        steps = [children[0, rows]]
-        while (steps[-1] >= 0).any():
-            steps.append(np.where(steps[-1] >= 0, children[steps[-1], rows], -1))
+        steps = paths_taken(outlooks, np.flatnonzero(self.table.weights[()]))
         paths, counts = np.unique(steps, axis=1, return_counts=True)
         named = (tuple(graph.nodes[k] for k in path if k >= 0) for path in paths.T)
         return Counter(dict(zip(named, counts.tolist(), strict=True)))
@@ -224,22 +218,6 @@ class Search:
                 base = saving
                 nodes = nodes - {node}
         return nodes
-
-    def _with_reserves(self, nodes: set[Node], chain: list[Node]) -> set[Node]:
-        """Add a step or two past the chain's last useful node, for the real stages to judge.
-
-        Few rows get that far, so a gain that is too small for the scout to see may still pay.
-        """
-        kept = set(self._graph(nodes).nodes)
-        last = next(node for node in reversed(chain) if node in kept)
-        graph, evidence = self._graph(self.tried), {}
-        for k in graph.edges[graph.nodes.index(last)].values():
-            gains = self.table.gains(last, graph.nodes[k])
-            evidence[graph.nodes[k]] = z_score(gains.learned, gains.weight, self.table.draws)
-        best = sorted(evidence, key=evidence.__getitem__)[-_N_RESERVES:]
-        reserves = {node for node in best if evidence[node] >= _RESERVE_EVIDENCE}
-        both = tuple(sorted(set(last).union(*reserves)))
-        return nodes | reserves | ({both} & self.tried)
 
     def _predict(self, node: Node, edges: list[Gains]) -> Floats:
         """Regress the gains by a ridge, and predict each third of the rows from the others.

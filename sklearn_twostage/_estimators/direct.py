@@ -53,7 +53,7 @@ class DirectTrainer:
         table, self.rows, self.log = training.table, training.sample, data.log
         self.losses = np.column_stack([table.loss(node) for node in graph.nodes])
         self.weights = np.column_stack([table.weights[node] for node in graph.nodes])
-        self.gains = np.column_stack([np.zeros(len(table.y)), training.outlook.gains])
+        self.gains = np.column_stack([np.zeros(len(table.y)), training.outlooks[0].gains])
 
     def train(self, costs: Floats) -> Outcome:
         """Return the policy, with its held-out risk at these costs."""

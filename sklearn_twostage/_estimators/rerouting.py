@@ -112,8 +112,8 @@ def reroute(survey: Survey, aim: Aim, seed: int) -> Rerouting | None:
         }
         task = DearMiss.of(survey.task.take(rows), label, extra)
         table = _ExpectedGains(task, survey.y[rows], seen, weights, folds, draws, flexible=False)
-        routers, outlook = fit_routers(graph, table, survey.prices.take(rows), seed)
-        return Rerouting(label, extra, routers, encoders), views, outlook.target
+        routers, outlooks = fit_routers(graph, table, survey.prices.take(rows), seed)
+        return Rerouting(label, extra, routers, encoders), views, outlooks[0].target
 
     encoded = _encode(survey, evidence)
     for turn in range(_TURNS):

@@ -13,7 +13,7 @@ from .._data.terms import Terms, select_groups
 from .._data.training_data import TrainingData
 from .._engine.graph import Node
 from .._engine.held_out import tuning_rows
-from .._engine.policy import Policy
+from .._engine.policy import Policy, without_unvisited
 from .._engine.prices import Prices
 from .._engine.search import Search
 from .._learners.crossfit import Targets
@@ -109,7 +109,9 @@ class Sequential(Learner):
         rows = tuning_rows(np.asarray(data.bought[:, 1:].any(axis=1)), seed, _SEARCH_ROWS)
         search = self._search(training, rows)
         for prices in all_prices:
-            yield training.policy(search.graph(prices.take(rows)), prices)
+            policy = training.policy(search.graph(prices.take(rows)), prices)
+            # A row that must buy falls back on other nodes when its first choice comes back empty.
+            yield policy if policy.graph.must_buy else without_unvisited(policy, training.outlooks)
 
     def _search(self, training: Training, rows: Bools) -> Search:
         table = replace(training.empty_table(rows), flexible=False)  # the scout is not calibrated

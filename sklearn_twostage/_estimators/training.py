@@ -116,7 +116,7 @@ class Training:
             self.table.views[node] = self.table.views[()]
             self.table.weights[node] = np.zeros(len(self.table.y))
         prices = prices.take(self.sample)
-        routers, self.outlook = fit_routers(graph, self.table, prices, self.seed)
+        routers, self.outlooks = fit_routers(graph, self.table, prices, self.seed)
         self.log("fitted the routers")
         return Policy(
             graph, [self.stages.get(node, self.stages[()]) for node in graph.nodes], routers

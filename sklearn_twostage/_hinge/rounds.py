@@ -80,8 +80,8 @@ class GainTrainer:
             flexible=isinstance(self.sample.feature_maps[0], ScoreFeatures),
         )
         free = Prices(np.zeros((len(first.y), graph.n_groups)))  # a star's gains ignore prices
-        routers, outlook = fit_routers(graph, table, free, self.problem.seed)
-        return _Round(fits, self._errors(fits), routers.get(0), outlook.gains, trained_for)
+        routers, outlooks = fit_routers(graph, table, free, self.problem.seed)
+        return _Round(fits, self._errors(fits), routers.get(0), outlooks[0].gains, trained_for)
 
     def _alternate(self, costs: Floats) -> tuple[_Round, list[float]]:
         """Return the round to keep, and the held-out risks up to it."""
