@@ -44,20 +44,17 @@ def scaled():
 class WantsCodes(GaussianNB):
     """Like XGBoost's classifier, takes only the labels 0, 1, 2..."""
 
-    def fit(self, X, y):
+    def fit(self, X, y, sample_weight=None):
         if np.unique(y).tolist() != list(range(len(np.unique(y)))):
             raise ValueError("Invalid classes")
-        return super().fit(X, y)
+        return super().fit(X, y, sample_weight)
 
 
 def test_a_stage_that_wants_codes_gets_them_even_where_a_class_is_absent():
     X, Z, y = three_classes(150)
     Z[y == 1] = np.nan
     labels = np.array(["a", "b", "c"])[y]
-    with (
-        pytest.warns(UserWarning, match="The log is silent on Z"),
-        pytest.warns(UserWarning, match="takes no sample_weight.*selective buying"),
-    ):
+    with pytest.warns(UserWarning, match="The log is silent on Z"):
         coded, plain = (
             model(stage, costly_features=None).fit(X, Z, labels)
             for stage in (WantsCodes(), GaussianNB())
