@@ -19,7 +19,7 @@ from .warn import warn_caller
 #: Labels from 0 up to this are counted instead of sorted, which is several times faster.
 _MAX_COUNTED_LABEL = 10_000
 #: Sums of squares of numbers up to this size stay finite.
-_MAX_NUMBER = 1e140
+MAX_NUMBER = 1e140
 
 
 def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
@@ -117,8 +117,8 @@ def read_numbers(y: Any, X: Table) -> Floats:
         ) from None
     if not np.isfinite(numbers).all():
         raise ValueError("Input y contains NaN or infinity. Drop the rows without a value.")
-    if np.abs(numbers).max() > _MAX_NUMBER:
-        raise ValueError(f"y exceeds {_MAX_NUMBER:g}, so its errors would overflow. Scale it down.")
+    if np.abs(numbers).max() > MAX_NUMBER:
+        raise ValueError(f"y exceeds {MAX_NUMBER:g}, so its errors would overflow. Scale it down.")
     return numbers
 
 

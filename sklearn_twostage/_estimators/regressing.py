@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import RegressorMixin, is_regressor
 
-from .._data.checks import check_choice, read_numbers
+from .._data.checks import MAX_NUMBER, check_choice, read_numbers
 from .._learners.crossfit import Targets
 from .._learners.regression import plan_numbers
 from .._learners.stage import Plan
@@ -25,6 +26,8 @@ class Regressing(Buyer, RegressorMixin):
         check_choice(self.loss, "loss", POWERS)
         if len(y) < 2:
             raise ValueError("Cross-fitting needs two rows of positive weight, but got 1 sample.")
+        if 0 < np.ptp(y) < 1 / MAX_NUMBER:
+            raise ValueError(f"y varies by less than {1 / MAX_NUMBER:g}. Scale it up.")
         return Numbers.of(y, weight, POWERS[self.loss]), y
 
     def _keep_task(self, task: Numbers) -> None:

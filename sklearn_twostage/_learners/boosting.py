@@ -19,6 +19,9 @@ from .objective import Linked, Objective
 # doubling one of them seldom moved it by more than 1%.
 #: The learning rate. A tree that serves several classes does less for each, and gets a higher one.
 _RATE, _RATE_OF_CLASSES = 0.2, 0.3
+#: For numbers Newton's step is the whole residual, and a smaller share of it fits less noise.
+#: So they take this many times as many steps, each that much shorter.
+_SLOWNESS = 3
 #: The penalty on a leaf, in units of the loss's curvature, shared out among the outputs.
 _L2 = 1.5
 #: Newton's step for a rare class overshoots by far, so it is cut off here, in log-odds.
@@ -186,6 +189,7 @@ def _rounds(
     n_outputs, (n_models, n_rows) = len(constant), weight.shape
     depth = int(np.clip(np.log2(n_rows) / 2 - 0.6, 2, 7))  # 3 on 150 rows, 5 on 2,500
     rate, n_leaves = _RATE_OF_CLASSES if n_outputs > 3 else _RATE, n_models << depth
+    rate /= _SLOWNESS if objective.is_number else 1
     limit = np.inf if objective.is_number else _MAX_STEP * max(1, np.log(n_outputs))
     scores = np.repeat(constant[:, :, None], n_rows, axis=2)
     pairs = np.flatnonzero(weight)
@@ -214,14 +218,16 @@ def _rounds(
 def fit_boosted(columns: Floats, targets: Targets, jumps: Jumps, seed: int) -> Models:
     """Add trees for as long as the held-out loss of all folds falls."""
     objective, bins = Objective(targets), _Bins(columns, jumps)
-    most = int(np.clip(1.4 * np.sqrt(len(columns)), 90, 150))  # 100 on 5,000 rows
+    slowness = _SLOWNESS if objective.is_number else 1
+    most = slowness * int(np.clip(1.4 * np.sqrt(len(columns)), 90, 150))  # 100 on 5,000 rows
+    patience = slowness * _PATIENCE
     losses, cuts, leaves = [], [], []
     for loss, own_cuts, own_leaves in _rounds(bins, objective, np.random.default_rng(seed)):
         losses.append(loss)
         cuts.append(own_cuts)
         leaves.append(own_leaves)
-        earlier = min(losses[:-_PATIENCE], default=np.inf)
-        if len(losses) == most or min(losses[-_PATIENCE:]) >= (1 - _PROGRESS) * earlier:
+        earlier = min(losses[:-patience], default=np.inf)
+        if len(losses) == most or min(losses[-patience:]) >= (1 - _PROGRESS) * earlier:
             break
     trees = list(zip(np.stack(cuts, axis=1), np.stack(leaves, axis=1), strict=True))
 

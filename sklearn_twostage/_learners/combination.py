@@ -1,12 +1,14 @@
 """Calibration for numbers: combine several predictions, and tell how far off the result is."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.optimize import lsq_linear
 
 from .._tasks.numbers import as_output, noise_limit, quantile, reach
-from .._typing import Floats
+from .._typing import Floats, Table
+from .crossfit import Targets
+from .forest import Forest, extra_trees, mean_of
 
 #: A broken line bends at these quantiles, if there are so many rows for each bend.
 _BENDS, _ROWS_A_BEND = (0.5, 0.9, 0.1, 0.7, 0.3, 0.98), 100
@@ -20,6 +22,10 @@ _ROUNDS = {1: 25, 2: 5}
 _MAX_ROWS = 50_000
 #: The mean size of the errors near a bend counts beside this many rows of the overall mean.
 _PRIOR_ROWS = 20.0
+#: The trees of each fold that learn the size of the errors, and their rows. Sizes are too noisy for
+#: finer trees, which count only if they agree with held-out sizes by this many standard errors.
+_TREES, _TREE_ROWS, _EVIDENCE = 6, 5000, 3.0
+_LEAF_ROWS, _SPLIT_COLUMNS = 20, 12
 
 
 def _knots(values: Floats) -> Floats:
@@ -62,7 +68,7 @@ def _regress(
         own = weight / np.maximum(size, 0.01 * typical if power == 1 else far)
         root = np.sqrt(own * (1 if power == 1 else far) / typical)
         system = np.vstack([np.c_[design, y] * root[:, None], np.c_[np.diag(pull), pull * prior]])
-        system = np.linalg.qr(system, mode="r")
+        system = np.asarray(np.linalg.qr(system, mode="r"))
         coef = lsq_linear(system[:, :-1], system[:, -1], (lowest, np.inf), "bvls").x
         errors = y - design @ coef
     return coef
@@ -95,21 +101,64 @@ def fit_combination(
 
 @dataclass(frozen=True)
 class Spread:
-    """Turns a location into a stage's output, with the expected loss as a broken line in it."""
+    """Turns a location into a stage's output.
 
+    The expected loss is a broken line in the location, times a factor that a forest reads from the
+    columns, if they tell anything more.
+    """
+
+    power: int
     knots: Floats
     losses: Floats
     mean_loss: float
+    forest: Forest | None = None
+    trust: float = 0.0
 
-    def __call__(self, location: Floats) -> Floats:
-        return as_output(location, np.interp(location, self.knots, self.losses), self.mean_loss)
+    def __call__(self, location: Floats, columns: Table) -> Floats:
+        return self.output(location, self.forest(columns)[:, 0] if self.forest else 0.0)
+
+    def output(self, location: Floats, excess: Floats | float) -> Floats:
+        """``excess`` is the share by which the size of a row's error exceeds the usual one."""
+        usual = np.interp(location, self.knots, self.losses)
+        return as_output(location, usual * (1 + self.trust * excess) ** self.power, self.mean_loss)
 
 
-def fit_spread(location: Floats, y: Floats, weight: Floats, power: int) -> Spread:
-    errors = np.abs(y - location)
-    losses = np.minimum(errors, reach(errors, weight)) ** power
-    mean_loss = float(np.average(losses, weights=weight))
-    knots = np.union1d(_knots(location), np.median(location))
+def fit_spread(
+    location: Floats, columns: Floats | None, targets: Targets, power: int, seed: int
+) -> tuple[Spread, Floats]:
+    """Return the spread of out-of-fold locations, and the out-of-fold outputs.
+
+    Rows without such a location have weight zero.
+    """
+    weight, errors = targets.weight, np.abs(targets.y - location)
+    size = np.minimum(errors, reach(errors, weight))
+    mean_loss = float(np.average(size**power, weights=weight))
+    knots = np.union1d(_knots(location[weight > 0]), quantile(location, weight, 0.5))
     mass = _hats(location, knots).T * weight
-    local = (mass @ losses + _PRIOR_ROWS * mean_loss) / (mass.sum(axis=1) + _PRIOR_ROWS)
-    return Spread(knots, local, mean_loss)
+    local = (mass @ size**power + _PRIOR_ROWS * mean_loss) / (mass.sum(axis=1) + _PRIOR_ROWS)
+    spread = Spread(power, knots, local, mean_loss)
+    plain = spread.output(location, 0.0)
+    folds = [
+        (train[weight[train] > 0][:: 1 + len(train) // _TREE_ROWS], test)
+        for train, test in targets.folds
+    ]
+    if columns is None or not size.any() or not all(len(train) for train, _ in folds):
+        return spread, plain
+
+    ratio = size / plain[:, 1] ** (1 / power)
+    excess, held_out, forests = ratio / np.average(ratio, weights=weight) - 1, 0 * ratio, []
+    width = min(columns.shape[1], _SPLIT_COLUMNS)
+    for train, test in folds:
+        rows = columns[train], excess[train], weight[train]
+        forests.append(
+            extra_trees(*rows, _TREES, seed, min_samples_leaf=_LEAF_ROWS, max_features=width)
+        )
+        held_out[test] = forests[-1](columns[test])[:, 0]
+    agreement = weight * held_out * excess
+    if agreement.sum() <= _EVIDENCE * np.linalg.norm(agreement):
+        return spread, plain
+    trust = min(agreement.sum() / (weight @ held_out**2), 1.0)
+    spread = replace(spread, forest=mean_of(forests), trust=trust)
+    too_high = np.average(spread.output(location, held_out)[:, 1], weights=weight) / mean_loss
+    spread = replace(spread, losses=local / too_high)
+    return spread, spread.output(location, held_out)

@@ -89,7 +89,7 @@ def _unexplained(columns: Floats, y: Floats, weight: Floats) -> Floats:
 def _shrunk_means(level: Ints, residual: Floats, weight: Floats, n_levels: int) -> Floats:
     """Return each level's mean, shrunk by the share of it that is noise (a random effect)."""
     mass, total = (np.bincount(level, x, n_levels) for x in (weight, weight * residual))
-    explained, n_seen = (total**2 / np.maximum(mass, 1e-300)).sum(), np.count_nonzero(mass)
-    noise = max(weight @ residual**2 - explained, 0) / max(len(level) - n_seen, 1)
-    signal = max(explained - n_seen * noise, 0) / max(mass.sum(), 1e-300)
+    explained, n_seen = float((total**2 / np.maximum(mass, 1e-300)).sum()), int((mass > 0).sum())
+    noise = max(float(weight @ residual**2) - explained, 0) / max(len(level) - n_seen, 1)
+    signal = max(explained - n_seen * noise, 0) / max(float(mass.sum()), 1e-300)
     return signal * total / np.maximum(signal * mass + noise, 1e-300)

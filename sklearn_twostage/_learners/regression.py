@@ -95,7 +95,8 @@ class PooledNumbers:
     spread: Spread
 
     def __call__(self, table: Table) -> Floats:
-        return self.spread(self.combination(np.hstack([scorer(table) for scorer in self.scorers])))
+        predictions = np.hstack([scorer(table) for scorer in self.scorers])
+        return self.spread(self.combination(predictions), table)
 
     @property
     def estimator(self) -> Any:
@@ -108,7 +109,7 @@ def plan_numbers(task: Numbers, template: Any, table: Table, targets: Targets, s
     if template is not None:
         jobs = [regressor_jobs(seeded_clone(template, seed), table, targets)]
         as_given = Combination(np.array([1 / task.scale]), -task.centre / task.scale)
-        return Plan(jobs, partial(_pool, task.power, standard, as_given))
+        return Plan(jobs, partial(_pool, task.power, standard, seed, as_given, None))
     is_few = targets.weight.sum() < FEW_ROWS - 0.5  # the weights add up to the effective rows
     is_plain = is_few or sparse.issparse(table) or not targets.folds or not table.any()
     learn = partial(_ridge_jobs, table) if is_plain else partial(blend_jobs, table, seed=seed)
@@ -119,7 +120,7 @@ def plan_numbers(task: Numbers, template: Any, table: Table, targets: Targets, s
     if damping := Damping.of(standard.y, targets.weight):
         damped = learn(replace(targets, y=damping(standard.y)))
         jobs += [[partial(_undamped, job, damping) for job in own] for own in damped]
-    return Plan(jobs, partial(_pool, task.power, standard, None))
+    return Plan(jobs, partial(_pool, task.power, standard, seed, None, None if is_plain else table))
 
 
 def _ridge_jobs(table: Table, targets: Targets) -> list[list[Job]]:
@@ -182,15 +183,23 @@ def _undamped(job: Job, damping: Damping) -> Piece:
 
 
 def _pool(
-    power: int, targets: Targets, combination: Combination | None, pieces: list[list[Piece]]
+    power: int,
+    targets: Targets,
+    seed: int,
+    combination: Combination | None,
+    columns: Floats | None,
+    pieces: list[list[Piece]],
 ) -> tuple[PooledNumbers, Floats, Bools]:
+    """Fit the combination unless it is given, and the spread, which may read ``columns``."""
     scorers, held_out, tested = zip(*(assemble(own, targets) for own in pieces), strict=True)
     predictions, kept = np.hstack(held_out), list(range(len(scorers)))
     rows = tested[0] if tested[0].any() else ~tested[0]
-    y, weight = targets.y[rows], targets.weight[rows]
     if combination is None:
-        kept, combination = fit_combination(predictions[rows], y, weight, power)
-    location = combination(predictions[:, kept])
-    spread = fit_spread(location[rows], y, weight, power)
-    pooled = PooledNumbers([scorers[k] for k in kept], combination, spread)
-    return pooled, spread(location), tested[0]
+        known = predictions[rows], targets.y[rows], targets.weight[rows]
+        kept, combination = fit_combination(*known, power)
+    location, judged = (
+        combination(predictions[:, kept]),
+        replace(targets, weight=targets.weight * rows),
+    )
+    spread, output = fit_spread(location, columns, judged, power, seed)
+    return PooledNumbers([scorers[k] for k in kept], combination, spread), output, tested[0]

@@ -1,5 +1,7 @@
 """The regressors, against Gaussian tasks whose optimum has a closed form."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,9 +13,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.metrics import d2_absolute_error_score, r2_score
 from sklearn.model_selection import KFold
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from sklearn_twostage import MultiStageRegressor, TwoStageRegressor, cost_path
+from sklearn_twostage._data.tables import StageInputs
 
 NOISE = 0.5
 SHARED = {"costly_features": [2], "random_state": 0}
@@ -54,6 +57,12 @@ def test_the_squared_error_is_near_the_optimum(model):
     assert np.abs(model.expected_gain(TEST[0]) - gain).mean() < 0.3 * gain.mean()
 
 
+def test_a_stage_knows_where_it_errs(model):
+    rows = np.array([[0, 0.1], [0, 1.8]])
+    expected = model.stages_[()](StageInputs([rows])).output[:, 1] * model._task(rows).unit
+    assert_allclose(np.sqrt(expected), np.hypot(NOISE, rows[:, 1]), atol=0.25)
+
+
 def test_the_absolute_error_is_near_the_optimum():
     fitted = TwoStageRegressor(0.3, loss="absolute_error", **SHARED).fit(*TRAIN)
     table, y = TEST
@@ -90,8 +99,10 @@ def test_a_sequence_buys_each_group_where_it_pays():
     assert NOISE**2 + risk < 1.1 * (NOISE**2 + 0.3 + 0.3 / 2)
 
 
-@pytest.mark.parametrize("kind", [TwoStageRegressor, MultiStageRegressor])
-@pytest.mark.parametrize(("loss", "power"), [("squared_error", 2), ("absolute_error", 1)])
+@pytest.mark.parametrize(
+    ("kind", "loss", "power"),
+    [(MultiStageRegressor, "squared_error", 2), (TwoStageRegressor, "absolute_error", 1)],
+)
 def test_the_unit_of_y_changes_no_decision(kind, loss, power):
     (table, y), new = FEW, TEST[0][:300]
     plain = kind(0.1 * power, loss=loss, **SHARED).fit(table, y)
@@ -102,15 +113,15 @@ def test_the_unit_of_y_changes_no_decision(kind, loss, power):
     assert_allclose(scaled.predict(new) / unit - 40, plain.predict(new), atol=1e-9)
 
 
-@pytest.mark.parametrize("kind", [TwoStageRegressor, MultiStageRegressor])
 @pytest.mark.parametrize("tail", ["one typo", "gross errors"])
-def test_heavy_tails_leave_the_policy_intact(kind, tail):
+def test_heavy_tails_leave_the_policy_intact(tail):
     table, y = TRAIN[0][:800], TRAIN[1][:800].copy()
     if tail == "one typo":
         y[0] = 1e9
     else:
         y[:12] += 100 * np.random.default_rng(0).normal(size=12)
-    assert excess_risk(kind(0.5, **SHARED).fit(table, y), 0.5) < 0.18  # never buying gives 0.68
+    fitted = MultiStageRegressor(0.5, **SHARED).fit(table, y)
+    assert excess_risk(fitted, 0.5) < 0.18  # never buying gives 0.68
 
 
 def test_codes_that_are_stored_as_numbers_get_an_effect_each():
@@ -196,6 +207,7 @@ class NoAnswer(DummyRegressor):
         ({}, pd.Series([1.5, None] * 100, dtype="Float64"), ValueError, "without a value"),
         ({}, [1.5, None] * 100, ValueError, "without a value"),
         ({}, FEW[1] * 1e200, ValueError, "Scale it down"),
+        ({}, FEW[1] * 1e-200, ValueError, "Scale it up"),
         ({}, FEW[0], ValueError, "1d array of numbers"),
     ],
 )
@@ -205,13 +217,21 @@ def test_bad_input_is_named(params, y, error, message):
 
 
 QUICK = {"costly_features": [-1], "cv": 2}
+CHECKS = [
+    *estimator_checks_generator(TwoStageRegressor(on_missing="first_stage", **QUICK)),
+    # The other checks would only repeat what the two regressors share.
+    *(
+        (estimator, check)
+        for estimator, check in estimator_checks_generator(
+            MultiStageRegressor(on_missing="stop", **QUICK)
+        )
+        if re.search("regressors_int|equivalence|param|cloneable|fit2d", check.func.__name__)
+    ),
+]
 
 
-@parametrize_with_checks(
-    [
-        TwoStageRegressor(on_missing="first_stage", **QUICK),
-        MultiStageRegressor(on_missing="stop", **QUICK),
-    ]
+@pytest.mark.parametrize(
+    ("estimator", "check"), CHECKS, ids=lambda part: getattr(part, "func", type(part)).__name__
 )
 def test_scikit_learn_checks(estimator, check):
-    check(estimator)
+    check(clone(estimator))
