@@ -299,7 +299,8 @@ class Buyer(ABC):
         -------
         y : ndarray of shape (n_samples,)
             The answer of least expected cost: a number for a regressor, and for a classifier
-            without a cost matrix the likeliest class.
+            without a cost matrix the likeliest class. A :class:`ModelRouter` names the model
+            whose answer to use.
         """
         shelf = self._shelf(X, Z)
         return self._answers(self._decide(shelf.cheap, self._trace(shelf)))
@@ -395,19 +396,19 @@ class Buyer(ABC):
 
     @accepts_x_z_y  # type: ignore[misc]
     def score(self, X: Table, y: Any, *, Z: Any = None, sample_weight: Any = None) -> float:
-        """Return accuracy minus ``price`` times the share deferred: 1 minus the 0-1-c risk.
+        """Return 1 minus the risk, which is the mean of error cost plus spend.
 
-        Also accepts ``score(X, Z, y)``. With a cost matrix, the result is 1 minus the mean
-        of error cost plus spend, in the matrix's units. A deferred row is charged even if
-        its Z never came. A regressor divides the mean of loss plus spend by the loss of the best
-        constant on these rows, which for the squared error gives R², net of spend.
+        Also accepts ``score(X, Z, y)``. Without a cost matrix, a classifier's score is its accuracy
+        minus its mean spend. Purchases are charged at ``price``, or else at ``c``, even if their
+        result never came. A regressor divides the risk by the loss of the best constant on these
+        rows, which for the squared error gives R², net of spend.
 
         Parameters
         ----------
         X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
             As in :meth:`predict`.
         y : array-like of shape (n_samples,)
-            True classes, or numbers for a regressor.
+            True classes, numbers for a regressor, or a table of losses for a router.
         Z : {frame, array-like, sparse matrix}, callable or dict, default=None
             As in :meth:`predict`.
         sample_weight : array-like of shape (n_samples,), default=None

@@ -96,7 +96,7 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         stages are trained separately.
     router : {"auto", "gain", "surrogate"}, default="auto"
         ``"gain"`` defers when the gain predicted from out-of-fold errors exceeds the cost.
-        ``"surrogate"`` is a sigmoid trained on hinge_c itself, as in the paper. ``"auto"`` is
+        ``"surrogate"`` is a sigmoid trained on hinge_c, the loss of Regol et al. ``"auto"`` is
         ``"gain"``.
     first_stage : estimator, default=None
         A transformer or classifier for the raw cheap columns. A transformer is fitted once, on
@@ -152,7 +152,7 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     objective_history_ : ndarray of shape (`n_rounds_` + 1,)
         The objective after separate training and after each round that was kept; it never
         rises. It is the penalised hinge_c risk with the surrogate router, and the out-of-fold
-        0-1-c risk with the gain router, in units of the worst error.
+        risk with the gain router, in units of the worst error.
     n_rounds_ : int
         Number of joint rounds kept, which is 0 without hinge heads.
     n_iter_ : int
@@ -165,7 +165,8 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     See Also
     --------
     TwoStageClassifierCV : Chooses `c` by cross-validation.
-    BudgetedDeferral : Limits the share of rows deferred.
+    MultiStageClassifier : Buys several groups of columns, one after another.
+    BudgetedDeferral : Limits the share of rows deferred, or the mean spend.
 
     References
     ----------

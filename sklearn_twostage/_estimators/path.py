@@ -81,11 +81,13 @@ def cost_path(
 ) -> list[Any]:
     """Fit a model for each of many costs, sharing the work that doesn't depend on the cost.
 
-    Features, penalties, separately trained stages and the gain are computed once. With the
-    surrogate router each cost then gets its own joint rounds, and the same model as a separate
-    fit. With the gain router, rounds are tried at three costs that span the path, and each
-    other cost reprices a neighbour, whose ``objective_history_`` it keeps. A multi-stage
+    The default stages and their router don't depend on the cost, and are fitted once. A multi-stage
     estimator gets the same models as from separate fits, and no stage is fitted twice.
+
+    Stages with hinge heads, as under a named `kernel`, share their features, penalties and separate
+    training. With the surrogate router each cost then gets its own joint rounds, and the same model
+    as a separate fit. With the gain router, rounds are tried at three costs that span the path, and
+    each other cost reprices a neighbour, whose ``objective_history_`` it keeps.
 
     Parameters
     ----------
@@ -94,7 +96,7 @@ def cost_path(
     X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
         As in :meth:`TwoStageClassifier.fit`; ``cost_path(estimator, X, Z, y, cs=...)`` works too.
     y : array-like of shape (n_samples,)
-        Class labels, or numbers for a regressor.
+        Class labels, numbers for a regressor, or a table of losses for a :class:`ModelRouter`.
     cs : iterable
         The costs, each in any form that `c` takes.
     Z : {frame, array-like, sparse matrix} or dict, default=None

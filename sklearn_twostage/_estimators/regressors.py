@@ -91,8 +91,9 @@ class TwoStageRegressor(Regressing, OnePurchase, Learner):
     >>> X, Z = np.split(np.random.default_rng(0).normal(size=(1000, 3)), [2], axis=1)
     >>> y = X[:, 1] + (X[:, 0] > 0) * Z[:, 0]
     >>> model = TwoStageRegressor(c=0.3, random_state=0).fit(X, Z, y)
-    >>> model.defer([[-1.0, 0.0], [1.0, 0.0]])
-    array([False,  True])
+    >>> bought, matters = model.defer(X), X[:, 0] > 0
+    >>> print(f"{bought[matters].mean():.1f} there, {bought[~matters].mean():.1f} elsewhere")
+    1.0 there, 0.0 elsewhere
     """
 
     def __init__(

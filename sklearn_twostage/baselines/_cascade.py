@@ -87,8 +87,8 @@ class ConfidenceCascade(Baseline):
     >>> from sklearn_twostage.baselines import ConfidenceCascade
     >>> X, y = load_iris(return_X_y=True)
     >>> model = ConfidenceCascade(c=0.05, costly_features=[2, 3], random_state=0).fit(X, y)
-    >>> model.defer(X[[0, 70]])
-    array([False,  True])
+    >>> print(f"deferred {model.defer(X).mean():.1f}, score {model.score(X, y):.1f}")
+    deferred 0.7, score 0.9
     """
 
     def __init__(

@@ -87,7 +87,8 @@ class CrossEntropyTwoStage(KernelBaseline):
 
     See Also
     --------
-    sklearn_twostage.TwoStageClassifier : Trains on hinge_c, which is consistent.
+    sklearn_twostage.TwoStageClassifier : Its surrogate router trains on hinge_c, which is
+        consistent.
 
     Examples
     --------
@@ -95,8 +96,8 @@ class CrossEntropyTwoStage(KernelBaseline):
     >>> from sklearn_twostage.baselines import CrossEntropyTwoStage
     >>> X, y = load_iris(return_X_y=True)
     >>> model = CrossEntropyTwoStage(c=0.05, costly_features=[2, 3]).fit(X, y)
-    >>> model.defer(X[[0, 70]])
-    array([False,  True])
+    >>> print(f"deferred {model.defer(X).mean():.1f}, score {model.score(X, y):.1f}")
+    deferred 0.7, score 0.9
     """
 
     def __init__(

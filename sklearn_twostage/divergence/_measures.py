@@ -61,8 +61,9 @@ def universally_equivalent(a: LossLike, b: LossLike) -> bool:
     Examples
     --------
     >>> from sklearn_twostage.divergence import universally_equivalent
-    >>> universally_equivalent("hinge", "zero_one"), universally_equivalent("logistic", "zero_one")
-    (True, False)
+    >>> losses = ["hinge", "logistic", "least_squares", "savage"]
+    >>> [loss for loss in losses if universally_equivalent(loss, "squared_hinge")]
+    ['least_squares', 'savage']
     """
     first, second = (curved_part(get_loss(loss).f) for loss in (a, b))
     if not (first.any() and second.any()):

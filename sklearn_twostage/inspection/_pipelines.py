@@ -175,7 +175,7 @@ def check_pipeline(estimator: Any, X: Table, *, costly_features: Any = None) -> 
     Parameters
     ----------
     estimator : estimator
-        A fitted pipeline that ends in a two-stage model, or a fitted search over one.
+        A fitted pipeline that ends in a model that buys, or a fitted search over one.
     X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
         Raw rows whose costly columns are filled in, such as the training table.
     costly_features : column selector or dict, default=None

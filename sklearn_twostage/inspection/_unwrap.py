@@ -46,8 +46,9 @@ def defer(estimator: Any, X: Table) -> Bools:
     >>> X, y = load_iris(return_X_y=True)
     >>> model = TwoStageClassifier(costly_features=[2, 3], random_state=0)
     >>> pipeline = make_pipeline(StandardScaler(), model).fit(X, y)
-    >>> defer(pipeline, X[[0, 70]])
-    array([False,  True])
+    >>> deferred = defer(pipeline, X)
+    >>> print(f"petals are measured for about {round(3 * deferred.mean())} in 3 flowers")
+    petals are measured for about 2 in 3 flowers
     """
     unwrapped = unwrap(estimator)
     if unwrapped.steps and is_frame(X) and getattr(unwrapped.model, "costly_features_", None):

@@ -26,7 +26,7 @@ def two_stage_risk(
     labels: ArrayLike | None = None,
     options: Sequence[str] | None = None,
 ) -> float:
-    """Return the empirical 0-1-c risk: the error rate plus the mean spend.
+    """Return the risk of given predictions: the mean error cost plus the mean spend.
 
     Parameters
     ----------
