@@ -5,6 +5,9 @@ Staying within a budget
 The costly feature is nearly free here, so the model alone buys it for most rows. But the
 laboratory can take only one row in five. :class:`~sklearn_twostage.BudgetedDeferral` keeps the
 purchases that gain most. It needs only unlabelled cheap columns to find the threshold.
+
+On this task the rows that gain most are the least confident ones, so the model's curve hides the
+dashed one.
 """
 
 import matplotlib.pyplot as plt
@@ -24,7 +27,7 @@ X_unlabelled = task.sample(2000, random_state=2)[0]
 limited = BudgetedDeferral(FrozenEstimator(model), 0.2).fit(X_unlabelled)
 print(f"alone: {model.defer(X_test).mean():.1%}, limited: {limited.defer(X_test).mean():.1%}")
 
-ax = DeferralCurveDisplay.from_estimator(limited, X_test, y_test, Z=Z_test, name="limited").ax_
+ax = DeferralCurveDisplay.from_estimator(limited, X_test, y_test, Z=Z_test, name="model").ax_
 ax.set_title("The first purchases gain most")
 plt.show()
 
@@ -43,7 +46,7 @@ for confidence in (None, 0.95):
     shares = np.array([np.mean(rank > budgeted.fit(X).threshold_) for X in samples])
     label = f"confidence={confidence}: {np.mean(shares > 0.2):.0%} over budget"
     ax.hist(shares, np.linspace(0.08, 0.3, 23), alpha=0.6, label=label)
-ax.axvline(0.2, color="black")
+ax.axvline(0.2, ymax=0.8, color="black", label="budget")
 ax.set(xlabel="Share of new rows deferred", ylabel="Calibrations", ylim=(0, 105))
 ax.legend(loc="upper left", framealpha=1)
 plt.show()

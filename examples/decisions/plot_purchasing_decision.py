@@ -29,7 +29,9 @@ print(report)
 print("\nCheapest policy:", report.to_frame().risk.idxmin())
 
 # %%
-# What each purchase adds, the prices at which routing pays, and whom to send to the laboratory.
+# The three plots show what each further purchase adds, the prices at which routing pays, and whom
+# to send to the laboratory. The test set is small, and one missed cancer moves the risk by 18. That
+# is why the middle curve has steps, and can rise above never buying at high prices.
 _, (left, middle, right) = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
 inspection.DeferralCurveDisplay.from_estimator(model, X_test, y_test, ax=left)
 inspection.CostCurveDisplay.from_estimator(model, X_test, y_test, ax=middle)

@@ -16,7 +16,8 @@ from sklearn.model_selection import train_test_split
 
 from sklearn_twostage import MultiStageClassifier, inspection
 
-table, y = load_wine(return_X_y=True, as_frame=True)
+table, cultivar = load_wine(return_X_y=True, as_frame=True)
+y = cultivar.map({0: "A", 1: "B", 2: "C"})
 prices = {"hue": 1, "color_intensity": 1, "ash": 2, "flavanoids": 3, "magnesium": 4, "proline": 4}
 table = table[["alcohol", *prices]]
 X_train, X_test, y_train, y_test = train_test_split(table, y, test_size=0.4, random_state=0)
@@ -35,5 +36,6 @@ print(inspection.explain_purchases(model, X_test.iloc[dearest]))
 
 # %%
 # Which measurements must the laboratory keep offering? The model is refitted without each in turn,
-# so that another can take its place. With 72 test wines the intervals are wide.
+# so that another can take its place. With 72 test wines the intervals are wide, and a rise that
+# is within its noise can come out below zero.
 print(inspection.group_values(model, X_test, y_test, train=(X_train, y_train)))

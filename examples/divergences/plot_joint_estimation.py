@@ -45,7 +45,8 @@ plt.show()
 # Cuts that only make sense together
 # ----------------------------------
 # Here the label is an exclusive or, with a tenth of the labels flipped. The second feature says
-# nothing on its own, so binning it alone cuts it in the wrong place.
+# nothing on its own, so binning it alone cuts it in the wrong place. The colours are the two
+# classes, and the black lines are the cuts.
 
 X = rng.random((6000, 2))
 y = (X[:, 0] > 0.5) ^ (X[:, 1] > 0.3) ^ (rng.random(len(X)) < 0.1)

@@ -27,7 +27,7 @@ axes[2].axline((0, 0), slope=1, color="gray", linestyle=":")
 axes[0].set(xlabel="margin", title="Loss", ylim=(-0.1, 4))
 axes[1].set(xlabel="mass ratio u", title="f")
 axes[2].set(xlabel="b", title="Psi and its fixed point", xlim=(0, 4), ylim=(-0.1, 4))
-axes[0].legend()
+axes[1].legend(*axes[0].get_legend_handles_labels(), loc="lower left")
 plt.show()
 
 # %%

@@ -49,7 +49,7 @@ x = np.linspace(0, 1, 500)
 left.plot(x, event_rate(x), color="gray", label="true rate")
 left.stairs(table["rate_True"], quantizer.bin_edges_[0], baseline=None, lw=2, label="five bins")
 left.set(xlabel="x", ylabel="event rate")
-left.legend()
+left.legend(loc=(0.42, 0.8))
 for (label, (train, test)), color in zip(curves.items(), ["C0", "C1"], strict=True):
     right.plot(sizes, test.mean(axis=1), "o-", color=color, label=f"{label}, held out")
     right.plot(sizes, train.mean(axis=1), ":", color=color, label=f"{label}, training")

@@ -2,10 +2,10 @@
 Figure 2: the learned router
 ============================
 
-Two routers, learned from 10,000 labelled rows, against the optimal one. Both look for one strip in
-each of the K - 1 bins, and the strips narrow as the cost rises. The paper's router, a sigmoid
-trained on hinge_c over kernel stages, is ragged. The gain router over binned logistic stages, which
-is the best setting in :doc:`/benchmarks/synthetic`, is cleaner. An edge is hard to place, because
+Two routers, learned from 10,000 labelled rows, against the optimal one. With K classes the
+optimal router defers in K - 1 strips, which narrow as the cost rises. The paper's router, a sigmoid
+trained on hinge_c over kernel stages, splits some strips and adds false ones. The gain router, here
+over logistic stages on binned columns, finds each strip once. An edge is hard to place, because
 near it deferring and keeping cost almost the same.
 """
 

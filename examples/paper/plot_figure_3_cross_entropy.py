@@ -31,7 +31,7 @@ fig, axes = plt.subplots(2, 2, figsize=(9, 5), sharex=True, sharey=True, layout=
 for ax, c in zip(axes.flat, (0.01, 0.03, 0.05, 0.07), strict=True):
     model = CrossEntropyTwoStage(c, alpha=1e-6).fit(with_bins.transform(X), Z, y)
     ax.fill_between(grid[:, 0], task.bayes_defer(grid, c), fc="0.85", label="optimal router")
-    ax.plot(grid, information > c, "--", color="C1", label="optimum of cross-entropy")
+    ax.plot(grid, information > c, "--", color="C1", lw=4, label="optimum of cross-entropy")
     ax.plot(grid, model.defer_proba(with_bins.transform(grid)), label="learned with cross-entropy")
     ax.set(title=f"c = {c}", xticks=np.linspace(-1, 1, 5))
 fig.supxlabel("x")
