@@ -40,7 +40,12 @@ html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_sourcelink = False
 html_sidebars = {"index": [], "quickstart": [], "theory": [], "contributing": []}
-html_theme_options = {"header_links_before_dropdown": 7, "navbar_align": "left"}
+html_theme_options = {
+    "header_links_before_dropdown": 7,
+    "navbar_align": "left",
+    # The other pages need the width for their code and tables.
+    "secondary_sidebar_items": {name: ["page-toc"] for name in ("api", "generated/*", "theory")},
+}
 html_math_renderer = "mathml"
 
 
