@@ -64,3 +64,9 @@ def check_propensity(chances: Floats, has: Bools, groups: Sequence[Any], rows: A
             "bought, not a percentage or a weight, or pass None to have it estimated."
         )
     return np.where(possible, np.minimum(chances, 1), 0.0)
+
+
+def known_chances(propensity: Any, X: Table, has: Bools, groups: Sequence[Any]) -> Floats | None:
+    """Read and check the chances of all rows of X."""
+    chances = read_propensity(propensity, X, groups)
+    return None if chances is None else check_propensity(chances, has, groups, np.arange(len(has)))

@@ -195,7 +195,8 @@ class GuaranteedRecall(Limit):
         groups : array-like of shape (n_samples,), default=None
             Rows of one group are never split between training and calibration.
         propensity : array-like of shape (n_samples, n_groups), default=None
-            The chance that each row's costly columns were bought, for training the model.
+            The chance that each row's costly columns were bought. None estimates it if some rows
+            lack them. See :doc:`/guide/selective_logs`.
 
         Returns
         -------
@@ -206,7 +207,7 @@ class GuaranteedRecall(Limit):
         rng = check_random_state(self.random_state)
         if self._is_frozen:
             self.estimator_ = self.estimator
-            survey, pilot = Survey(self.estimator_, X, y, Z, sample_weight), None
+            survey, pilot = Survey(self.estimator_, X, y, Z, sample_weight, propensity), None
         else:
             rows = CallerRows.read(
                 X,
@@ -231,11 +232,14 @@ class GuaranteedRecall(Limit):
             )
         self._label_ = label = self._read_label(self.classes_)
         self.pos_label_ = self.classes_[label]
-        weight = survey.weight * (survey.y == label)
-        if not weight.any():
+        if not (cases := (survey.weight > 0) & (survey.y == label)).any():
             raise ValueError(
                 f"No calibration row has the class {listing([self.pos_label_])}. {self._advice()}"
             )
+        self._heaviest(survey.weight * cases)  # max_weight is about the weights as they were given
+        if _MOST_LACKING < 1 - survey.has[cases][:, survey.used].all(axis=1).mean() < 1:
+            survey.stand_for_all(cases)
+        weight = survey.weight * cases
         heaviest = self._heaviest(weight)
         misses = Claims.one_each(np.zeros(len(weight)), survey.shelf.cheap, weight)
         if self.confidence is None:
@@ -417,7 +421,8 @@ class GuaranteedRecall(Limit):
         if self._rerouting_ is None or node not in self._rerouting_.routers:
             return output, advantage
         view = View(output, self._rerouting_.columns(self._graph.nodes[node], inputs))
-        return output, self._rerouting_.advantage(node, view, task, prices)
+        advantage = self._rerouting_.advantage(node, view, task, prices)
+        return output, np.where(self._unknown(node, inputs), -np.inf, advantage)
 
     def _decide(self, cheap: Table, trace: Trace) -> np.ndarray:
         task = self._task(cheap)

@@ -124,7 +124,8 @@ def reroute(survey: Survey, aim: Aim, seed: int) -> Rerouting | None:
         rerouting, views, _ = informed if better else plain
         for k in rerouting.routers:
             ahead = survey.task.in_units(survey.prices.ahead(graph.nodes[k], list(graph.edges[k])))
-            survey.advantages[k] = rerouting.advantage(k, views[k], survey.task, ahead)
+            advantage = rerouting.advantage(k, views[k], survey.task, ahead)
+            survey.advantages[k] = np.where(survey.unknown[k], -np.inf, advantage)
     return rerouting
 
 

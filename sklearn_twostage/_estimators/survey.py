@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from .._data.checks import check_indexes, read_weights
+from .._data.propensity import known_chances
 from .._data.tables import is_pandas
 from .._engine.loop import Trace, walk
+from .._learners.purchase_log import PurchaseLog
 from .._typing import Bools, Ints, Table
 from .caller_rows import CallerRows
 from .limit import open_buyer
@@ -15,7 +17,9 @@ from .limit import open_buyer
 class Survey:
     """Every node's output and advantages for every row that has the node's groups."""
 
-    def __init__(self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any) -> None:
+    def __init__(
+        self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any, propensity: Any
+    ) -> None:
         unwrapped = open_buyer(estimator)
         self.model = model = unwrapped.model
         self.shelf = shelf = model._shelf(unwrapped.transform(X), Z)
@@ -33,16 +37,34 @@ class Survey:
             if cells is not None:
                 shelf.put(group, everyone, cells)
                 self.cells[group], self.has[:, group] = cells, shelf.layout.has_result(cells)
+        counted = self.has & (self.weight > 0)[:, None]
+        self.chances = known_chances(propensity, rows, counted, model.groups_)
         visit = model._visitor(shelf)
         self.outputs = np.zeros((len(self.graph.nodes), shelf.n_rows, len(model.classes_)))
         self.advantages = [np.zeros((shelf.n_rows, len(edges))) for edges in self.graph.edges]
-        for node in range(len(self.graph.nodes)):
+        #: For each node, row and edge, whether training showed nothing of such a purchase.
+        self.unknown = [np.zeros(own.shape, dtype=bool) for own in self.advantages]
+        for node, seen in enumerate(self.graph.nodes):
             if len(known := np.flatnonzero(self.known(node))):
                 self.outputs[node, known], self.advantages[node][known] = visit(node, known)
+                for part, inputs in shelf.inputs(seen, known):
+                    self.unknown[node][known[part]] = model._unknown(node, inputs)
 
     @classmethod
     def of(cls, estimator: Any, rows: CallerRows) -> "Survey":
-        return cls(estimator, rows.X, rows.y, rows.metadata.get("Z"), rows.weight)
+        Z, propensity = map(rows.metadata.get, ("Z", "propensity"))
+        return cls(estimator, rows.X, rows.y, Z, rows.weight, propensity)
+
+    def stand_for_all(self, cases: Bools) -> None:
+        """Let the rows that have every group stand for those that lack one.
+
+        None of the ``cases`` ends up heavier than it was, so a bound on their weights still holds.
+        """
+        outcome = self.task.as_numbers(self.y)
+        log = PurchaseLog.of(self.shelf, self.cells, self.has, outcome, self.weight, self.chances)
+        factor = np.zeros(len(self.y))
+        factor[self.weight > 0] = log.inverse_chance(self.used)
+        self.weight = self.weight * (factor / factor[cases].max())
 
     def known(self, node: int) -> Bools:
         return np.asarray(self.has[:, list(self.graph.nodes[node])].all(axis=1))

@@ -10,7 +10,7 @@ from .._engine.loop import Trace
 from .._engine.prices import Prices
 from .._state import VersionedEstimator
 from .._tasks.base import Task
-from .._typing import Cost, Floats, Table
+from .._typing import Bools, Cost, Floats, Table
 from .buyer import Buyer
 from .one_purchase import TwoStagePredictor
 
@@ -66,6 +66,9 @@ class Wrapper(Buyer):
         self, node: int, inputs: StageInputs, task: Task, prices: Floats
     ) -> tuple[Floats, Floats]:
         return self._inner_._visit(node, inputs, task, prices)
+
+    def _unknown(self, node: int, inputs: StageInputs) -> Bools:
+        return self._inner_._unknown(node, inputs)
 
     def _decide(self, cheap: Table, trace: Trace) -> np.ndarray:
         return self._inner_._decide(cheap, trace)

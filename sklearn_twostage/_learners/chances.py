@@ -33,6 +33,8 @@ _LEAST_CHANCE = 1 / 500
 _KNOWN_CHANCE = 0.01
 #: A known chance depends on y if y explains this share of what the columns leave of its logarithm.
 _EXPLAINED = 0.2
+#: Logarithms of chances that differ by less are equal.
+_ROUNDING = 1e-9
 
 
 class Choice(NamedTuple):
@@ -77,20 +79,42 @@ class Records:
 
     def explain(self, has: Bools, known: Floats | None) -> Choice:
         """Tell why some rows have the group and others don't. ``known`` chances come first."""
-        choice = self._infer(has)
         if known is None:
-            return choice
+            return self._infer(has)
+        possible = (known >= _KNOWN_CHANCE) & (known < 1)  # 1 may be a placeholder for "unknown"
+        if possible[~has].all():
+            return self._read_off(known)
+        choice = self._infer(has)
         on_outcome = choice.on_outcome
-        if np.ptp(logs := np.log(known[has])) > 1e-9 and not on_outcome:
+        if np.ptp(logs := np.log(known[has])) > _ROUNDING and not on_outcome:
             without, with_outcome = (
                 explained_by(logs, self.description[has], outcome[has], self.weight[has])[1]
                 for outcome in (self.outcome[:, :0], bent(self.outcome))
             )
             on_outcome = with_outcome < (1 - _EXPLAINED) * without
-        possible = (known >= _KNOWN_CHANCE) & (known < 1)  # 1 may be a placeholder for "unknown"
         silent, unlearnable = choice.silent, choice.unlearnable & ~(choice.silent & possible)
         chance = np.where(has, known, 1)
         return Choice(chance, choice.blind_chance, on_outcome, silent & ~possible, unlearnable)
+
+    def _read_off(self, known: Floats) -> Choice:
+        """Explain a purchase of which every row had a known chance, so that none is silent."""
+        logs, none = np.log(known)[:, None], np.zeros(len(known), dtype=bool)
+        if self.draws.max() < _LEAST_ROWS or np.ptp(logs) < _ROUNDING:
+            return Choice(known, known, False, none, none)
+        scores = standard(self.belief[:, :_MAX_CROSSED])
+        blind = self.estimate(logs, scores, self.weight)
+        on_outcome = self._follows_outcome(logs - blind, scores)
+        return Choice(known, np.exp(blind[:, 0]), on_outcome, none, none)
+
+    def _follows_outcome(self, residual: Floats, scores: Floats) -> bool:
+        """Test whether y tells of what the columns leave unexplained, overall or in some places."""
+        # A product of two residuals has mean zero if either model is right (Shah and Peters, 2020).
+        products = residual * (self.outcome - self.belief)
+        return (
+            self._rejects(products, _OUTCOME_LEVEL)
+            or self._rejects(_crossed(products, scores), _LEVEL)
+            or self._rejects(_crossed(products, self.narrow), _LEVEL)
+        )
 
     def _infer(self, has: Bools) -> Choice:
         share, none = np.average(has, weights=self.weight), np.zeros(len(has), dtype=bool)
@@ -105,13 +129,7 @@ class Records:
 
         strata = self._tree(table, has).apply(table)
         blind = self._logistic(has, _indicators(strata), smooth)
-        # A product of two residuals has mean zero if either model is right (Shah and Peters, 2020).
-        products = (has - blind)[:, None] * (self.outcome - self.belief)
-        if not (
-            self._rejects(products, _OUTCOME_LEVEL)
-            or self._rejects(_crossed(products, scores), _LEVEL)
-            or self._rejects(_crossed(products, self.narrow), _LEVEL)
-        ):
+        if not self._follows_outcome((has - blind)[:, None], scores):
             silent = self._empty(strata, has, share)[strata]
             return Choice(blind, blind, False, silent, silent)
 

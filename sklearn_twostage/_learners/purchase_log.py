@@ -1,12 +1,13 @@
 """Which rows of a log have which groups of costly columns, and with what chance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from .._data.draws import as_evidence
-from .._data.tables import StageInputs
-from .._typing import Bools, Floats, Ints, Matrix
+from .._data.shelf import Shelf
+from .._data.tables import StageInputs, take_rows
+from .._typing import Bools, Floats, Ints, Matrix, Table
 from .blocks import encode_last, spread
 from .chances import Choice, Records
 from .encoder import Encoder
@@ -50,6 +51,28 @@ class PurchaseLog:
         self._blocks: dict[int, tuple[Encoder | None, Matrix]] = {}
         self._records: dict[tuple[int, ...], Records] = {}
         self._choices: dict[tuple[tuple[int, ...], bytes, bytes], Choice] = {}
+
+    @staticmethod
+    def of(
+        shelf: Shelf,
+        cells: Mapping[int, Table],
+        has: Bools,
+        outcome: Floats,
+        weight: Floats,
+        known: Floats | None,
+        hint: Floats | None = None,
+    ) -> "PurchaseLog":
+        """Return the log of new rows, without those of weight zero. ``cells`` are by group."""
+        rows = np.flatnonzero(weight)
+        tables = [
+            take_rows(cells[group], rows) if group in cells else np.empty((len(rows), 0))
+            for group in range(has.shape[1])
+        ]
+        inputs = shelf.layout.training_inputs(take_rows(shelf.cheap, rows), tables)
+        known, hint = (None if part is None else part[rows] for part in (known, hint))
+        has = has[rows] if known is None else has[rows] & (known > 0)
+        draws = np.arange(len(rows))
+        return PurchaseLog(inputs, has, outcome[rows], weight[rows], draws, known, hint)
 
     def rows(self, groups: Sequence[int]) -> Bools:
         return np.asarray(self.has[:, list(groups)].all(axis=1))
@@ -122,6 +145,17 @@ class PurchaseLog:
         for _, rows, choice in self.steps(groups):
             chance[rows] *= choice.chance
         return chance
+
+    def inverse_chance(self, groups: Sequence[int]) -> Floats:
+        """Return for how many rows each stands, or zero if it lacks a group that others have.
+
+        A row of a kind that never got a group is kept, since no other row can stand for it.
+        """
+        inverse, silent = np.ones(len(self.has)), np.zeros(len(self.has), dtype=bool)
+        for _, rows, choice in self.steps(groups):
+            silent[rows] |= choice.silent
+            inverse[rows] /= np.where(silent[rows], 1, choice.chance)
+        return inverse * (silent | self.rows(groups))
 
     def silent(self, groups: Sequence[int], *, whatever_y: bool = False) -> Bools:
         """Tell which rows are of a kind that never got these groups."""

@@ -72,6 +72,8 @@ class Scout:
 
     def _ridge(self, basis: Floats, weight: Floats, folds: Folds) -> Floats:
         mean = np.average(self.target, axis=0, weights=weight)
+        if np.ptp(weight):  # there is no intercept, so the rows that count must be the centred ones
+            basis = basis - np.average(basis, axis=0, weights=weight)
         estimates = np.tile(mean, (len(_PENALTIES), len(basis), 1))
         root = np.sqrt(weight / weight[weight > 0].mean())[:, None]
         design, target = (basis * root).astype(np.float32), (self.target - mean) * root

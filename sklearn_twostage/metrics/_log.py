@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._data.propensity import check_propensity, read_propensity
+from .._data.propensity import known_chances
 from .._data.selection import group_names
-from .._data.tables import is_pandas, take_rows
+from .._data.tables import is_pandas
 from .._engine.loop import Trace, Visit, walk
 from .._engine.prices import Prices
 from .._learners.chances import standard
@@ -68,11 +68,9 @@ class LogTrial(Trial):
         self.is_complete = bool(is_whole) or isinstance(self.model, Outsider)
         if not self.is_complete:
             self.has = self.has & logged
-        self.charges, names = self.prices(price), group_names(self.model.options_)
-        self.known = read_propensity(propensity, X if is_pandas(X) else self.shelf.cheap, names)
-        if self.known is not None:
-            counted = self.has & (self.weight > 0)[:, None]
-            self.known = check_propensity(self.known, counted, names, np.arange(len(counted)))
+        self.charges, rows = self.prices(price), X if is_pandas(X) else self.shelf.cheap
+        counted = self.has & (self.weight > 0)[:, None]
+        self.known = known_chances(propensity, rows, counted, group_names(self.model.options_))
 
     def check_any(self) -> "LogTrial":
         """Speak up if there is no purchase to judge, or if no row has one of the groups."""
@@ -86,28 +84,22 @@ class LogTrial(Trial):
     @cached_property
     def log(self) -> PurchaseLog:
         """Of the rows that count. It also reads the groups that only the old rule used."""
-        shelf, rows = self.shelf, np.flatnonzero(self.weight)
-        has, tables = self.has[rows], []
+        shelf, rows = self.shelf, np.arange(len(self.has))
+        has, cells = self.has.copy(), {}
         for group, name in enumerate(self.model.options_):
-            source, used = shelf.sources[name], group in self.used_groups
-            cells = None
-            if used and (whole := shelf.whole(group)) is not None:
-                cells = take_rows(whole, rows)
-            if not used and not callable(source) and self.model._trained_[group]:
-                cells = shelf.layout.buy(name, source, shelf.cheap, rows, shelf.owner)
-                has[:, group] = cells is not None and shelf.layout.has_result(cells)
-            tables.append(np.empty((len(rows), 0)) if cells is None else cells)
-        inputs = shelf.layout.training_inputs(take_rows(shelf.cheap, rows), tables)
-        known = None if self.known is None else self.known[rows]
-        if known is not None:
-            has &= known > 0
+            source, own = shelf.sources[name], None
+            if group in self.used_groups:
+                own = shelf.whole(group)
+            elif not callable(source) and self.model._trained_[group]:
+                own = shelf.layout.buy(name, source, shelf.cheap, rows, shelf.owner)
+                has[:, group] = own is not None and shelf.layout.has_result(own)
+            if own is not None:
+                cells[group] = own
         output, advantage = self.visit(0, rows)
-        doubt = self.task.take(rows).doubt(output)
+        doubt = self.task.doubt(output)
         hint = standard(np.column_stack([doubt.loss, np.arcsinh(advantage.clip(-50, 50))]))
-        outcome = self.task.as_numbers(self.truth[rows])
-        return PurchaseLog(
-            inputs, has, outcome, self.weight[rows], np.arange(len(rows)), known, hint
-        )
+        outcome = self.task.as_numbers(self.truth)
+        return PurchaseLog.of(shelf, cells, has, outcome, self.weight, self.known, hint)
 
     def run(self, visit: Visit | None = None) -> Outcome:
         if self.is_complete:
@@ -167,10 +159,11 @@ class LogTrial(Trial):
             inverse[came & rare] = 1  # a stray purchase speaks for no other row
             inverse *= weight[~silent].sum() / (weight @ inverse)  # steadier than raw inverses
             doubt, lost = self.task.take(wants).doubt(stop.output[wants]), start[:, :1]
-            extra = np.column_stack([doubt.loss, lost, lost * doubt.loss[:, None], doubt.belief])
             records = log.among(before, among)
+            known = doubt.loss, doubt.belief, lost, lost * doubt.loss[:, None], records.outcome
+            extra = standard(np.column_stack(known))
             scale = np.r_[self.task.unit, self.task.unit, np.ones(change.shape[1] - 2)]
-            guess = scale * records.estimate(change / scale, standard(extra), weight * came)
+            guess = scale * records.estimate(change / scale, extra, weight * came)
             change = guess + inverse[:, None] * (change - guess)
         silent |= not came.any()
         change[silent] = np.arange(change.shape[1]) == 2

@@ -226,7 +226,7 @@ def test_cases_that_lack_a_result():
     gaps[bought[:3], 1] = np.nan
     with pytest.warns(UserWarning, match=r"3 of the .* lack costly cells"):
         careful(MODEL, 0.9, gaps)
-    gaps[::2, 1] = np.nan
+    gaps[Y == 1, 1] = np.nan
     with pytest.raises(ValueError, match="calibrate on rows for which everything"):
         careful(MODEL, 0.9, gaps)
     with pytest.raises(ValueError, match=r"All calibration rows lack \['Z'\]"):
