@@ -15,7 +15,7 @@ def _ndim(data: Any, name: str) -> int:
 def _check_order(method: str, Z: Any, y: Any) -> None:
     z_ndim = 2 if Z is None or callable(Z) or isinstance(Z, Mapping) else _ndim(Z, "Z")
     y_ndim = _ndim(y, "y")
-    if (z_ndim, y_ndim) != (2, 1):
+    if (z_ndim, y_ndim) != (2, 1) and not (isinstance(Z, Mapping) and y_ndim == 2):  # losses
         raise TypeError(
             f"Three positional arguments mean {method}(X, Z, y), with a two-dimensional Z and a "
             f"one-dimensional y, but Z has {z_ndim} dimension(s) and y has {y_ndim}. If y and Z "

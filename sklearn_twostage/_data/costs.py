@@ -76,6 +76,8 @@ def _read_cost(cost: Any, cheap: Table, name: str) -> Floats:
         raise TypeError(
             f"{name} must be a number, or a function of the cheap columns that returns one cost "
             f"for each row, got {type(cost).__name__}."
+            + " To price each group by its name, pass dict(prices)."
+            * is_pandas(cost)
         )
     valid = (values >= 0) & (values < np.inf)
     if not valid.all():

@@ -61,10 +61,16 @@ class Layout:
     positions: dict[str, Ints] | None = None
     cheap_positions: Ints | None = None
     empty_is_result: bool = False
+    named: bool = False  # whether a dict named the options
 
     @property
     def options(self) -> list[str]:
         return list(self.costly)
+
+    @property
+    def groups(self) -> list[Any]:
+        """The names by which users know the options. A single Z without a name is "Z"."""
+        return ["Z"] if self.options == [DEFAULT_OPTION] and not self.named else self.options
 
     @staticmethod
     def name_of(option: str) -> str:
@@ -183,13 +189,18 @@ class Layout:
             )
         return {name: rows_of_fold(Z.get(name), X, self.name_of(name)) for name in self.costly}
 
-    def buy(self, option: str, source: Any, cheap: Table, rows: Ints, owner: str) -> Table | None:
-        """Return an option's costly columns for ``rows``, or None if there are none to read."""
+    def buy(
+        self, option: str, source: Any, cheap: Table, rows: Ints, owner: str, name: str = ""
+    ) -> Table | None:
+        """Return an option's costly columns for ``rows``, or None if there are none to read.
+
+        ``name`` is what errors call the source, if the caller did not pass it as Z.
+        """
         if not self.costly[option].width:  # a fixed model that reveals nothing but its answer
             source = source if callable(source) else lambda rows: np.empty((len(rows), 0))
         if source is None or (callable(source) and len(rows) == 0):
             return None
-        name = self.name_of(option)
+        name = name or self.name_of(option)
         if callable(source):
             name = f"The result of the function {name}"
             result = in_asked_order(source(rows.copy()), cheap, rows, name)
@@ -259,7 +270,8 @@ def split_columns(
             for option in given
         }
         headers = {option: Header.of(block, name(option)) for option, block in costly.items()}
-        return Layout(header, header, headers), table, list(costly.values())
+        layout = Layout(header, header, headers, named=isinstance(Z, Mapping))
+        return layout, table, list(costly.values())
     if Z is not None:
         raise ValueError(
             "costly_features says that X holds the costly columns, and Z was passed too. "
@@ -273,7 +285,7 @@ def split_columns(
     costly = {option: take_columns(table, where) for option, where in positions.items()}
     headers = {option: Header.of(block, "X") for option, block in costly.items()}
     layout = Layout(header, Header.of(cheap, "X"), headers, positions, cheap_positions)
-    return layout, cheap, list(costly.values())
+    return replace(layout, named=isinstance(costly_features, Mapping)), cheap, list(costly.values())
 
 
 def _training_costly(Z: Any, X: Table, name: str, allow_empty: bool) -> Table:

@@ -14,11 +14,6 @@ from .tables import column_labels, is_pandas
 DEFAULT_OPTION = "costly"
 
 
-def group_names(options: list[Any]) -> list[Any]:
-    """Return the names by which users know the groups. A single Z without a name is "Z"."""
-    return ["Z"] if options == [DEFAULT_OPTION] else options
-
-
 def select_options(costly_features: Any, table: Table) -> dict[str, Ints]:
     """Return the positions of each option's columns."""
     named = isinstance(costly_features, Mapping)
@@ -35,7 +30,8 @@ def select_options(costly_features: Any, table: Table) -> dict[str, Ints]:
     if len(np.unique(np.concatenate(list(options.values())))) == table.shape[1]:
         raise ValueError(
             f"costly_features selects all columns of X (n_features={table.shape[1]}). "
-            "Leave at least one cheap column for the first stage."
+            "Leave at least one cheap column for the first stage, or use MultiStageClassifier or "
+            "MultiStageRegressor, which need none."
         )
     return options
 

@@ -105,6 +105,7 @@ def _items(mapping: Any, name: str, form: str) -> Any:
 def _numbers(names: Any, groups: Sequence[Any], argument: str) -> list[int]:
     """Return the numbers of one group or of several."""
     is_one = isinstance(names, str) or not np.iterable(names)
+    is_one |= isinstance(names, tuple) and names in groups
     names = [names] if is_one else sorted(names, key=str)
     if unknown := [name for name in names if name not in groups]:
         raise ValueError(

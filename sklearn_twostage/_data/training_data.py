@@ -15,7 +15,6 @@ from .costs import read_costs, warn_if_never_pays
 from .draws import as_evidence, find_draws
 from .layout import Layout, split_columns
 from .propensity import check_propensity, read_propensity
-from .selection import group_names
 from .suspects import warn_if_row_numbers
 from .tables import StageInputs, as_array, take_rows
 from .warn import model_selection_calls, warn_caller
@@ -150,7 +149,7 @@ def read_training_data(
         groups = _read_groups(groups, cheap)
     else:
         _warn_if_groups_were_withheld()
-    names = group_names(layout.options)
+    names = layout.groups
     chances = read_propensity(propensity, cheap, names)
     kept = weight > 0
     if not kept.all():

@@ -12,6 +12,7 @@ from .tables import (
     as_frame,
     column_labels,
     copy_of,
+    is_frame,
     is_pandas,
     join,
     library_of,
@@ -43,6 +44,15 @@ def whole_layout(layout: Layout, cheap: Header | None = None) -> Layout:
         positions=positions,
         cheap_positions=np.arange(cheap.width),
     )
+
+
+def layout_for(layout: Layout, X: Any) -> Layout:
+    """Return the whole layout if X is a frame that names a separate Z's columns after its own."""
+    if layout.positions is None and is_frame(X) and X.shape[1:] > (layout.cheap.width,):
+        whole = whole_layout(layout)
+        if column_labels(X) == whole.table.labels:
+            return whole
+    return layout
 
 
 def layout_of(table: Table, positions: dict[str, Ints], like: Layout) -> Layout:

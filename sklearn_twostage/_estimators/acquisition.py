@@ -16,6 +16,7 @@ from .._data.row_hash import row_uniforms
 from .._data.shelf import Shelf
 from .._data.tables import (
     as_array,
+    as_rows,
     as_table,
     column_labels,
     copy_of,
@@ -27,6 +28,7 @@ from .._data.tables import (
 from .._data.whole import cells_held, completed, layout_of, unframed, whole_layout
 from .._engine.graph import Graph
 from .._engine.loop import Trace, Visit, walk
+from .._learners.foreign import as_input_of, text_reader
 from .._state import draw_seed
 from .._typing import Bools, Floats, Ints, Seed, Table
 from .exploring import Exploration
@@ -111,6 +113,8 @@ class AcquisitionError(RuntimeError):
     ----------
     acquisition : Acquisition
         With ``a = error.acquisition``, ``acquire(a.table, buy, bought=a.bought)`` resumes.
+        A cell that can't be read, such as text among numbers, stays in ``a.table`` as it came.
+        Correct it first, or blank it to go on without.
         The message also gives the ``random_state`` that goes on exploring with the same rows.
     result : object
         As above, so that even this purchase need not be made again.
@@ -151,7 +155,12 @@ class Errand:
     ) -> None:
         self.unwrapped, self.model = unwrapped, unwrapped.model
         own, owner = self.model._fitted_layout(), type(self.model).__name__
+        if unwrapped.steps and not any(header.width for header in own.costly.values()):
+            own = replace(own, positions=None, cheap_positions=None)  # every raw column is cheap
         self.transforms_costly = bool(unwrapped.steps) and own.positions is not None
+        texts = None  # a pipeline may start from a vector of them
+        if unwrapped.steps and own.positions is None and len(as_rows(X, "X").shape) == 1:
+            texts, X = X, as_table(X, "X", allow_1d=True)
         if self.transforms_costly:
             self.given, positions = locate_costly(unwrapped, X, costly_features)
             self.layout = layout_of(self.given, positions, own)
@@ -163,7 +172,10 @@ class Errand:
             self.raw_cheap, for_stages, self.held = quick
         else:
             self.raw_cheap, self.held = cells_held(self.layout, self.given, owner)
-        seen = unwrapped.transform(self.given if self.transforms_costly else self.raw_cheap)
+        raw = self.given if self.transforms_costly else self.raw_cheap
+        if unwrapped.steps:
+            raw = as_input_of(unwrapped.steps[0][1], raw) if texts is None else texts
+        seen = unwrapped.transform(raw)
         self.shelf = Shelf(
             own, own.cheap_columns(seen, owner) if unwrapped.steps else seen, {}, owner
         )
@@ -174,6 +186,7 @@ class Errand:
         self.deliveries: list[tuple[Ints, Ints, Table]] = []
         self.chance: Floats | None = None  # once the rows that explore are drawn
         self.asked: Any = None  # the group of the last order
+        self.delivered = False  # whether that is in the table
         self.unusable: Any = None  # what came for it, until that is recorded
 
     def next_purchase(self) -> np.ndarray:
@@ -206,9 +219,11 @@ class Errand:
             if self.asked is None:
                 raise  # X itself is at fault, and nothing was bought
             again = f", explore={explore}, random_state={seed}" if explore else ""
+            mend = "correct or blank any unreadable cell in a.table, and " * self.delivered
             raise AcquisitionError(
-                f"Buying stopped at the group {self.asked!r}. {type(error).__name__}: {error}\n"
-                "All that was bought is in this error's .acquisition. To resume from it, call "
+                f"Buying stopped {'after' if self.delivered else 'at'} the group {self.asked!r}. "
+                f"{type(error).__name__}: {error}\n"
+                f"All that was bought is in a = error.acquisition. To resume from it, {mend}call "
                 f"acquire(a.table, buy, bought=a.bought{again}).",
                 so_far,
                 self.unusable,
@@ -274,15 +289,15 @@ class Errand:
 
     def _order(self, buy: Any, group: int, rows: Ints) -> Table:
         name, self.asked = self.layout.options[group], self.model.groups_[group]
-        header = self.layout.costly[name]
+        header, self.delivered = self.layout.costly[name], False
 
         def source(positions: Ints) -> Table:
             self.unusable = buy(self.asked, positions)
             return _only(self.unusable, header.labels) if header.width else np.empty((len(rows), 0))
 
-        cells = self.layout.buy(name, source, self.raw_cheap, rows, self.shelf.owner)
+        cells = self.layout.buy(name, source, self.raw_cheap, rows, self.shelf.owner, "buy")
         self.deliveries.append((rows, self.layout.columns(name), copy_of(cells)))
-        self.bought[rows, group], self.unusable = True, None
+        self.bought[rows, group], self.unusable, self.delivered = True, None, True
         return self.deliveries[-1][2]
 
     def _shelve(self, group: int, rows: Ints, cells: Table) -> Bools:
@@ -311,7 +326,7 @@ def _raw_header(unwrapped: Unwrapped, X: Table) -> Header | None:
     if not unwrapped.steps:
         return None
     first = unwrapped.steps[0][1]
-    width = getattr(first, "n_features_in_", X.shape[1])
+    width = 1 if text_reader(first) else getattr(first, "n_features_in_", X.shape[1])
     return Header.of(take_columns(X, np.arange(min(width, X.shape[1]))), "X")
 
 

@@ -14,10 +14,10 @@ from .._data.checks import check_choice, check_indexes, read_weights
 from .._data.costs import read_costs
 from .._data.header import listing
 from .._data.layout import Layout
-from .._data.selection import group_names
 from .._data.shelf import Shelf
 from .._data.tables import StageInputs
 from .._data.warn import model_selection_calls, warn_caller
+from .._data.whole import layout_for
 from .._engine.graph import Graph
 from .._engine.loop import Trace, Visit, walk
 from .._engine.policy import Policy
@@ -203,18 +203,20 @@ class Buyer(ABC):
     @property
     def groups_(self) -> list[Any]:
         """The names of the costly groups. A single Z that has no name is the group "Z"."""
-        return group_names(self._fitted_layout().options)
+        return self._fitted_layout().groups
 
     def _upstream(self, X: Table) -> Table:
         """Return the table that the layout reads, for the one that the user passes."""
         return X
 
     def _cheap(self, X: Table) -> Table:
-        return self._fitted_layout().cheap_columns(self._upstream(X), type(self).__name__)
+        layout, table = self._fitted_layout(), self._upstream(X)
+        return layout_for(layout, table).cheap_columns(table, type(self).__name__)
 
     def _shelf(self, X: Table, Z: Any) -> Shelf:
-        layout, owner = self._fitted_layout(), type(self).__name__
-        return Shelf(layout, *layout.sources(self._upstream(X), Z, owner), owner)
+        layout, owner, table = self._fitted_layout(), type(self).__name__, self._upstream(X)
+        reader = layout_for(layout, table) if Z is None else layout
+        return Shelf(layout, *reader.sources(table, Z, owner), owner)
 
     def _prices(self, cheap: Table, cost: Cost, name: str = "c") -> Prices:
         return Prices(read_costs(cost, cheap, self.options_, name))

@@ -46,6 +46,17 @@ def unwrap(estimator: Any) -> Unwrapped:
             return Unwrapped(steps, estimator)
 
 
+def unwrap_two_stage(estimator: Any, function: str, instead: str) -> Unwrapped:
+    """Unwrap for a function that can't follow more than one purchase a row."""
+    unwrapped = unwrap(estimator)
+    if not hasattr(unwrapped.model, "defer"):
+        raise TypeError(
+            f"{function} needs a model that buys at most once a row, but this "
+            f"{type(unwrapped.model).__name__} buys step by step. Use inspection.{instead}."
+        )
+    return unwrapped
+
+
 def is_search(estimator: Any) -> bool:
     return hasattr(estimator, "refit") and hasattr(estimator, "estimator")
 

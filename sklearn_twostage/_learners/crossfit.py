@@ -19,11 +19,11 @@ from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Ints, Table
 from .foreign import (
     as_input_of,
-    categories_of,
     check_usable,
     fit_weighted,
     scores_pairs,
-    with_categories,
+    types_of,
+    with_types,
 )
 
 
@@ -132,7 +132,7 @@ class ClassifierScorer:
         self, classifier: Any, classes: np.ndarray, table: Table, coded: Ints | None = None
     ) -> None:
         """``table`` is what it was fitted on. It may know the classes ``coded`` as 0, 1, 2..."""
-        self.classifier, self.categories = classifier, categories_of(table)
+        self.classifier, self.categories = classifier, types_of(table)
         self.n_classes = len(classes)
         self.own_classes = np.asarray(classifier.classes_)
         labels = self.own_classes if coded is None else classes[coded[self.own_classes]]
@@ -144,7 +144,7 @@ class ClassifierScorer:
         self.columns = label_codes(labels, classes)
 
     def __call__(self, table: Table) -> Floats:
-        table = with_categories(copy_of(table), self.categories)
+        table = with_types(table, self.categories)
         proba = self._own_proba(as_input_of(self.classifier, table))
         if proba.shape[1:] != self.columns.shape or not np.isfinite(proba).all():
             raise ValueError(

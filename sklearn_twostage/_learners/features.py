@@ -17,7 +17,7 @@ from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Matrix
 from .crossfit import Piece, Scorer, Targets, assemble
 from .encoder import Encoder, row_blocks, stays_sparse
-from .foreign import as_input_of, categories_of, check_usable, fit_weighted, with_categories
+from .foreign import as_input_of, check_usable, fit_weighted, types_of, with_types
 from .kernel import KernelMap
 from .pool import Pool, pool_probabilities
 
@@ -52,7 +52,7 @@ class Transformed:
     def fit_transform(self, inputs: StageInputs, targets: Targets) -> Matrix:
         check_usable(self.transformer, None)
         table = copy_of(inputs.joined())
-        self.categories = categories_of(table)
+        self.categories = types_of(table)
         arguments = (table, targets.classes[targets.y], targets.relative_weight())
         if hasattr(self.transformer, "fit_transform"):
             output = fit_weighted(self.transformer, *arguments, "fit_transform", targets.groups)
@@ -66,7 +66,7 @@ class Transformed:
         return self._checked(self._apply(inputs), len(inputs))
 
     def _apply(self, inputs: StageInputs) -> Any:
-        table = with_categories(copy_of(inputs.joined()), self.categories)
+        table = with_types(inputs.joined(), self.categories)
         return self.transformer.transform(as_input_of(self.transformer, table))
 
     def _checked(self, output: Any, n_rows: int) -> Matrix:

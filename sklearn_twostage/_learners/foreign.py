@@ -1,6 +1,7 @@
 """How to seed, fit and feed an estimator of the user's, however its parts are nested."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from inspect import signature
 from typing import Any
 
@@ -22,7 +23,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from .._data.tables import column_values, is_pandas
+from .._data.tables import column_values, copy_of, is_pandas
 from .._data.warn import warn_caller
 from .._typing import Floats, Table
 
@@ -173,43 +174,50 @@ def scores_pairs(classifier: Any) -> bool:
     return getattr(classifier, "decision_function_shape", None) == "ovo"
 
 
-def categories_of(table: Table) -> dict[Any, Any]:
-    """Return the type of each categorical column of a pandas frame."""
+def types_of(table: Table) -> dict[Any, Any]:
+    """Return the type of each categorical, boolean or numeric column of a pandas frame."""
     kinds = table.dtypes.items() if is_pandas(table) else ()
-    return {name: kind for name, kind in kinds if kind.name == "category"}
+    return {name: kind for name, kind in kinds if kind.name == "category" or kind.kind in "biuf"}
 
 
-def with_categories(table: Table, categories: dict[Any, Any] | None) -> Table:
-    """Make plain values categorical again, as they were in fit. New values become new levels."""
-    if not categories or not is_pandas(table):
+def with_types(table: Table, types: dict[Any, Any] | None) -> Table:
+    """Return a copy whose plain values have their types of fit. New values become new levels."""
+    table = copy_of(table)
+    if not types or not is_pandas(table):
         return table
-    table = table.copy()
-    for name, kind in categories.items():
-        if name in table.columns and table[name].dtype.name != "category":
+    for name, given in table.dtypes.items():
+        if (kind := types.get(name)) is None:
+            continue
+        if kind.name == "category" and given.name != "category":
             values = table[name].astype(object)
             unseen = values[values.notna() & ~values.isin(kind.categories)].unique().tolist()
             levels = [*kind.categories, *unseen] if unseen else kind.categories
             table[name] = values.astype(type(kind)(levels, kind.ordered))
+        elif kind.name != "category" and given.name == "object":  # as booleans with a gap are
+            with suppress(TypeError, ValueError):  # text is the estimator's to refuse
+                numbers = np.where(table[name].isna(), np.nan, table[name]).astype(np.float64)
+                is_flag = kind.kind == "b" and np.isin(numbers, [0, 1]).all()
+                table[name] = numbers.astype(bool) if is_flag else numbers
     return table
 
 
-def _text_reader(estimator: Any) -> Any:
+def text_reader(estimator: Any) -> Any:
     """Return the text vectorizer that receives an estimator's input as it is, if there is one."""
     if isinstance(estimator, Pipeline | FeatureUnion):
         parts = estimator.steps if isinstance(estimator, Pipeline) else estimator.transformer_list
         active = (part for _, part in parts if part is not None and not isinstance(part, str))
-        return _text_reader(next(active, None))
+        return text_reader(next(active, None))
     if hasattr(estimator, "estimator"):  # frozen, searched, calibrated, one against the rest
-        return _text_reader(estimator.estimator)
+        return text_reader(estimator.estimator)
     if isinstance(estimator, _Committee):
-        return next(filter(None, (_text_reader(part) for _, part in estimator.estimators)), None)
+        return next(filter(None, (text_reader(part) for _, part in estimator.estimators)), None)
     reads_text = hasattr(estimator, "build_analyzer")
     return estimator if reads_text and not get_tags(estimator).input_tags.two_d_array else None
 
 
 def as_input_of(estimator: Any, table: Table) -> Any:
     """Give a text vectorizer its documents, since it would read a frame's column names."""
-    if (estimator := _text_reader(estimator)) is None:
+    if (estimator := text_reader(estimator)) is None:
         return table
     if table.shape[1] != 1:
         raise ValueError(

@@ -16,7 +16,7 @@ from .._data.tables import StageInputs, copy_of, take_rows
 from .._typing import Floats, Matrix, Table
 from .crossfit import run_jobs
 from .encoder import Encoder
-from .foreign import as_input_of, fit_weighted
+from .foreign import as_input_of, fit_weighted, types_of, with_types
 from .view import Neighbourhoods
 
 #: Ridge penalties, in rows. They are tried in turn until the held-out error is this much worse.
@@ -77,8 +77,10 @@ class _OwnEstimators:
     """The user's estimator for each model, or a number where its loss never varied."""
 
     estimators: list[Any]
+    types: dict[Any, Any]
 
     def __call__(self, query: Table) -> Floats:
+        query = with_types(query, self.types)
         return np.column_stack([_predict_loss(own, query) for own in self.estimators])
 
 
@@ -101,7 +103,7 @@ def _fit_each(template: Any, query: Table, losses: Floats, weights: Floats) -> _
         relative = weight[rows] / weight[rows].mean() if np.ptp(weight[rows]) else None
         part = take_rows(query, rows)
         estimators.append(fit_weighted(clone(template), part, loss[rows], relative))
-    return _OwnEstimators(estimators)
+    return _OwnEstimators(estimators, types_of(query))
 
 
 class PriorFit:

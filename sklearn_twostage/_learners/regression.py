@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
 
-from .._data.tables import copy_of, take_rows
+from .._data.tables import take_rows
 from .._tasks.numbers import Numbers, quantile, reach
 from .._typing import Bools, Floats, Ints, Matrix, Table
 from .blend import blend_jobs
@@ -18,11 +18,11 @@ from .combination import Combination, Spread, fit_combination, fit_spread
 from .crossfit import Job, Piece, Scorer, Targets, assemble
 from .foreign import (
     as_input_of,
-    categories_of,
     check_usable,
     fit_weighted,
     seeded_clone,
-    with_categories,
+    types_of,
+    with_types,
 )
 from .stage import FEW_ROWS, Plan
 
@@ -53,7 +53,7 @@ class RegressorScorer:
     categories: dict[Any, Any]
 
     def __call__(self, table: Table) -> Floats:
-        given = as_input_of(self.regressor, with_categories(copy_of(table), self.categories))
+        given = as_input_of(self.regressor, with_types(table, self.categories))
         predicted = np.asarray(self.regressor.predict(given), dtype=float)
         if predicted.size != table.shape[0] or not np.isfinite(predicted).all():
             raise ValueError(
@@ -72,7 +72,7 @@ def _fit(regressor: Any, table: Table, targets: Targets, fold: Fold | None) -> P
     part, weight = take_rows(table, rows), targets.relative_weight(rows)
     regressor = clone(regressor)
     fit_weighted(regressor, part, targets.y[rows], weight, groups=targets.groups_of(rows))
-    return _piece(RegressorScorer(regressor, categories_of(table)), table, fold)
+    return _piece(RegressorScorer(regressor, types_of(table)), table, fold)
 
 
 def _piece(scorer: Scorer, table: Table, fold: Fold | None) -> Piece:

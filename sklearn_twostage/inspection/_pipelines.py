@@ -23,7 +23,7 @@ from .._data.tables import (
     take_rows,
 )
 from .._estimators.raw_table import locate_costly
-from .._estimators.unwrap import Unwrapped, cheap_positions, unwrap
+from .._estimators.unwrap import Unwrapped, cheap_positions, unwrap, unwrap_two_stage
 from .._typing import Bools, Ints, Table
 
 _METHODS = ("predict", "predict_proba", "decision_function")
@@ -86,7 +86,7 @@ def predict_on_demand(
     array([0, 1])
     """
     check_choice(method, "method", _METHODS)
-    unwrapped = unwrap(estimator)
+    unwrapped = unwrap_two_stage(estimator, "predict_on_demand", "acquire")
     model = unwrapped.model
     sellers = _by_option(buy, model.options_)
     if not _reads_one_table(model, costly_features):

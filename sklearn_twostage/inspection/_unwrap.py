@@ -9,7 +9,7 @@ import numpy as np
 from .._data.tables import is_frame
 from .._estimators.acquisition import Acquisition, Errand
 from .._estimators.raw_table import locate_costly
-from .._estimators.unwrap import unwrap
+from .._estimators.unwrap import unwrap, unwrap_two_stage
 from .._typing import Bools, Ints, Seed, Table
 
 
@@ -50,7 +50,7 @@ def defer(estimator: Any, X: Table) -> Bools:
     >>> print(f"petals are measured for about {round(3 * deferred.mean())} in 3 flowers")
     petals are measured for about 2 in 3 flowers
     """
-    unwrapped = unwrap(estimator)
+    unwrapped = unwrap_two_stage(estimator, "defer", "next_purchase")
     if unwrapped.steps and is_frame(X) and getattr(unwrapped.model, "costly_features_", None):
         with suppress(ValueError):  # the steps then say which columns they miss
             X = locate_costly(unwrapped, X, None)[0]

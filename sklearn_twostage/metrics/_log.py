@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from .._data.propensity import known_chances
-from .._data.selection import group_names
 from .._data.tables import is_pandas
 from .._engine.loop import Trace, Visit, walk
 from .._engine.prices import Prices
@@ -70,7 +69,7 @@ class LogTrial(Trial):
             self.has = self.has & logged
         self.charges, rows = self.prices(price), X if is_pandas(X) else self.shelf.cheap
         counted = self.has & (self.weight > 0)[:, None]
-        self.known = known_chances(propensity, rows, counted, group_names(self.model.options_))
+        self.known = known_chances(propensity, rows, counted, self.model.groups_)
 
     def check_any(self) -> "LogTrial":
         """Speak up if there is no purchase to judge, or if no row has one of the groups."""

@@ -18,7 +18,7 @@ from classifier_tasks import (
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
-from sklearn_twostage import TwoStageClassifierCV
+from sklearn_twostage import MultiStageClassifier, TwoStageClassifierCV
 
 TABLE, Y = one_table(200)
 
@@ -82,6 +82,18 @@ def test_a_fit_on_dask_gives_the_same_model(dask_client, serial):
     fitted, n_tasks = on_dask(dask_client, lambda: default_model(n_jobs=2).fit(TABLE, Y))
     assert n_tasks > 1
     assert_same_model(fitted, serial, TABLE, atol=1e-7)
+
+
+def test_a_sequence_on_dask_gives_the_same_model(dask_client):
+    def fit(n_jobs):
+        settings = {"costly_features": [1, 2], "cv": 2, "n_jobs": n_jobs, "random_state": 0}
+        return MultiStageClassifier(0.01, **settings).fit(TABLE[:200], Y[:200])
+
+    (spread, n_tasks), alone = on_dask(dask_client, lambda: fit(2)), fit(None)
+    assert n_tasks > 1
+    assert alone.purchases(TABLE).any()
+    assert_array_equal(spread.purchases(TABLE), alone.purchases(TABLE))
+    assert_allclose(spread.predict_proba(TABLE), alone.predict_proba(TABLE), atol=1e-7)
 
 
 def test_a_search_on_dask_gives_the_same_scores(dask_client):
