@@ -17,11 +17,11 @@ from .objective import Linked, Objective
 
 # These sizes were chosen by the held-out log loss of the whole blend on fifteen tables. Halving or
 # doubling one of them seldom moved it by more than 1%.
-#: The learning rate. A tree that serves several classes does less for each, and gets a higher one.
-_RATE, _RATE_OF_CLASSES = 0.2, 0.3
-#: For numbers Newton's step is the whole residual, and a smaller share of it fits less noise.
-#: So they take this many times as many steps, each that much shorter.
-_SLOWNESS = 3
+#: The learning rate. A tree that serves many classes does less for each, and gets a higher one.
+_RATE, _RATE_OF_CLASSES, _FEW_CLASSES = 0.2, 0.3, 3
+#: Shorter steps fit less noise. On fewer rows than this, where noise matters and time is short,
+#: there are so many times as many: for few classes, and for numbers, whose steps are the longest.
+_NOISY_ROWS, _SLOWNESS, _SLOWNESS_OF_NUMBERS = 20_000, 2, 3
 #: The penalty on a leaf, in units of the loss's curvature, shared out among the outputs.
 _L2 = 1.5
 #: Newton's step for a rare class overshoots by far, so it is cut off here, in log-odds.
@@ -32,7 +32,7 @@ _LEAST_CURVATURE = 0.2
 #: cuts of each column.
 _ROW_SHARE, _COLUMN_SHARE, _CUTS_TRIED = 0.7, 0.4, 48
 #: Past this many columns, half of that share will do.
-_ENOUGH_COLUMNS = 12
+_ENOUGH_COLUMNS = 20
 #: Each tree also sees the columns that have gained the most in its model's earlier trees, whose
 #: gains fade by this factor a round.
 _FAVOURITES, _DECAY = 3, 0.8
@@ -182,14 +182,13 @@ def _as_forest(bins: _Bins, cuts: Ints, leaves: Floats) -> Forest:
 
 
 def _rounds(
-    bins: _Bins, objective: Objective, rng: np.random.Generator
+    bins: _Bins, objective: Objective, rate: float, rng: np.random.Generator
 ) -> Iterator[tuple[float, Ints, Floats]]:
     """Yield the held-out loss so far, and the cuts and leaves of each model's next tree."""
     weight, constant = objective.train, objective.constant()
     n_outputs, (n_models, n_rows) = len(constant), weight.shape
     depth = int(np.clip(np.log2(n_rows) / 2 - 0.6, 2, 7))  # 3 on 150 rows, 5 on 2,500
-    rate, n_leaves = _RATE_OF_CLASSES if n_outputs > 3 else _RATE, n_models << depth
-    rate /= _SLOWNESS if objective.is_number else 1
+    n_leaves = n_models << depth
     limit = np.inf if objective.is_number else _MAX_STEP * max(1, np.log(n_outputs))
     scores = np.repeat(constant[:, :, None], n_rows, axis=2)
     pairs = np.flatnonzero(weight)
@@ -218,11 +217,16 @@ def _rounds(
 def fit_boosted(columns: Floats, targets: Targets, jumps: Jumps, seed: int) -> Models:
     """Add trees for as long as the held-out loss of all folds falls."""
     objective, bins = Objective(targets), _Bins(columns, jumps)
-    slowness = _SLOWNESS if objective.is_number else 1
+    rate, slowness = _RATE, _SLOWNESS_OF_NUMBERS if objective.is_number else _SLOWNESS
+    if targets.n_outputs > _FEW_CLASSES:
+        rate, slowness = _RATE_OF_CLASSES, 1
+    elif len(columns) >= _NOISY_ROWS:
+        slowness = 1
     most = slowness * int(np.clip(1.4 * np.sqrt(len(columns)), 90, 150))  # 100 on 5,000 rows
     patience = slowness * _PATIENCE
     losses, cuts, leaves = [], [], []
-    for loss, own_cuts, own_leaves in _rounds(bins, objective, np.random.default_rng(seed)):
+    rounds = _rounds(bins, objective, rate / slowness, np.random.default_rng(seed))
+    for loss, own_cuts, own_leaves in rounds:
         losses.append(loss)
         cuts.append(own_cuts)
         leaves.append(own_leaves)

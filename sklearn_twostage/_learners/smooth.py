@@ -7,11 +7,11 @@ from scipy import sparse
 from scipy.linalg import cho_solve
 
 from .._tasks.classes import softmax
-from .._typing import Floats, Ints, Matrix
+from .._typing import Bools, Floats, Ints, Matrix
 from .crossfit import Models, Targets
 from .encoder import row_blocks
 from .kernel import choose_landmarks, matern, squared_distances
-from .objective import truth_of
+from .objective import is_even, truth_of
 from .pool import Pool, fit_pool
 
 #: With more columns, the additive model is linear and the metric is diagonal.
@@ -24,6 +24,10 @@ _PENALTIES = 10 * 0.2 ** np.arange(7)
 _SPREAD = 1.2
 #: The metric is learned in two steps, from a small kernel and its gradients at a few rows.
 _METRIC_LANDMARKS, _GRADIENT_ROWS = 150, 600
+#: With fewer rows than this for each column, a metric flatters the rows that it was learned on, and
+#: the blend would overrate the kernel. Each fold then learns its own, unless many classes make that
+#: too slow.
+_ROWS_A_COLUMN, _FEW_OUTPUTS = 100, 3
 #: This many held-out rows can tell two penalties apart.
 _TUNING_ROWS = 600
 #: Kernel values are computed in blocks this much smaller than usual, which stay in the cache.
@@ -152,10 +156,10 @@ class _Ridge:
                 break
         return float(penalties[errors.argmin()])
 
-    def held_out(self, coefs: list[Floats]) -> Floats:
-        """Return the estimates for each fold's test rows in turn."""
-        pairs = zip(self.folds, coefs, strict=True)
-        return np.vstack([self.design[test] @ coef / self.root[test] for (_, test), coef in pairs])
+    def held_out(self, penalty: float, fold: int) -> Floats:
+        """Return the estimates for a fold's test rows."""
+        test = self.folds[fold][1]
+        return self.design[test] @ self.solve(penalty, fold) / self.root[test]
 
 
 def _rescaled(metric: Matrix, warped: Floats) -> Matrix:
@@ -188,16 +192,15 @@ def ridge_size(targets: Targets) -> int:
     return int(np.clip(100 * targets.n_outputs, least, 2500))
 
 
-def fit_kernel_ridge(columns: Floats, targets: Targets, warp: Warp, seed: int) -> Models:
-    """Learn a metric with a small kernel, then fit a larger one in that metric."""
-    warped, target = warp(columns), truth_of(targets)
-    prior = np.average(target, axis=0, weights=targets.weight)
-    target -= prior
+def _learn_metric(
+    warped: Floats, target: Floats, targets: Targets, rows: Bools, seed: int
+) -> tuple[Matrix, float]:
+    """Return a metric from small kernels on these rows, and the last kernel's penalty."""
     width = warped.shape[1]
     metric = sparse.identity(width, format="dia") if width > _WIDE else np.eye(width)
     metric = _rescaled(metric, warped)
     # The metric has few parameters, and the final kernel mends its errors.
-    few = np.random.default_rng(seed).permutation(len(warped)) < max(2500, len(warped) // 4)
+    few = rows & (np.random.default_rng(seed).permutation(len(rows)) < max(2500, len(rows) // 4))
     sample, known = warped[few], targets.where(few)
     for step in range(2):
         points = sample @ metric
@@ -207,22 +210,39 @@ def fit_kernel_ridge(columns: Floats, targets: Targets, warp: Warp, seed: int) -
         probes = points[:: max(len(points) // _GRADIENT_ROWS, 1)]
         metric = _gradient_metric(probes, landmarks, ridge.solve(penalty), metric)
         metric = _rescaled(metric, sample)
+    return metric, penalty
 
-    points = warped @ metric
-    landmarks = choose_landmarks(points, ridge_size(targets), seed)
-    ridge = _Ridge(points, landmarks, target, targets)
+
+def fit_kernel_ridge(columns: Floats, targets: Targets, warp: Warp, seed: int) -> Models:
+    """Learn a metric with a small kernel, then fit a larger one in that metric."""
+    warped, target, every = warp(columns), truth_of(targets), np.arange(len(columns))
+    prior = np.average(target, axis=0, weights=targets.weight)
+    target -= prior
+
+    def learn(rows: Ints) -> tuple[Matrix, Floats, _Ridge, float]:
+        metric, penalty = _learn_metric(warped, target, targets, np.isin(every, rows), seed)
+        points = warped @ metric
+        landmarks = choose_landmarks(points, ridge_size(targets), seed)
+        return metric, landmarks, _Ridge(points, landmarks, target, targets), penalty
+
+    metric, landmarks, ridge, penalty = shared = learn(every)
     penalty = ridge.tune(penalty * np.array([4, 1, 1 / 4]))
-    coefs = [ridge.solve(penalty, fold) for fold in range(len(targets.folds))]
-    estimate, pool = prior + ridge.held_out(coefs), None
-    coefs.append(ridge.solve(penalty))
+    is_flattered = len(every) < _ROWS_A_COLUMN * len(warp.ranks) and len(prior) <= _FEW_OUTPUTS
+    parts, estimates = [], []
+    for fold, (train, _) in enumerate(targets.folds):
+        *space, own, _ = learn(train) if is_flattered and is_even(targets) else shared
+        parts.append((*space, own.solve(penalty, fold)))
+        estimates.append(own.held_out(penalty, fold))
+    parts.append((metric, landmarks, ridge.solve(penalty)))
+    estimate, pool = prior + np.vstack(estimates), None
     if targets.classes is not None:
         if len(prior) == 1:  # only the second of two classes was fitted
             estimate, prior = np.c_[1 - estimate, estimate], np.r_[1 - prior, prior]
-            coefs = [np.c_[-coef, coef] for coef in coefs]
+            parts = [(*space, np.c_[-coef, coef]) for *space, coef in parts]
         rows = np.concatenate([test for _, test in targets.folds])
         y, weight = targets.y[rows], targets.weight[rows] / targets.weight.mean()
         pool = fit_pool(
             _ridge_terms(estimate), y, weight, start=[1.0, 0.5], penalty=0.1, bias=False
         )
-    *models, final = (RidgeScorer(warp, metric, landmarks, coef, prior, pool) for coef in coefs)
+    *models, final = (RidgeScorer(warp, m, points, coef, prior, pool) for m, points, coef in parts)
     return models, final
