@@ -22,6 +22,7 @@ from .._data.tables import (
     copy_of,
     has_any_value,
     is_frame,
+    is_pandas,
     take_columns,
     take_rows,
 )
@@ -158,9 +159,9 @@ class Errand:
         if unwrapped.steps and not any(header.width for header in own.costly.values()):
             own = replace(own, positions=None, cheap_positions=None)  # every raw column is cheap
         self.transforms_costly = bool(unwrapped.steps) and own.positions is not None
-        texts = None  # a pipeline may start from a vector of them
+        self.texts = None  # a pipeline may start from a vector of them
         if unwrapped.steps and own.positions is None and len(as_rows(X, "X").shape) == 1:
-            texts, X = X, as_table(X, "X", allow_1d=True)
+            self.texts, X = X, as_table(X, "X", allow_1d=True)
         if self.transforms_costly:
             self.given, positions = locate_costly(unwrapped, X, costly_features)
             self.layout = layout_of(self.given, positions, own)
@@ -174,7 +175,7 @@ class Errand:
             self.raw_cheap, self.held = cells_held(self.layout, self.given, owner)
         raw = self.given if self.transforms_costly else self.raw_cheap
         if unwrapped.steps:
-            raw = as_input_of(unwrapped.steps[0][1], raw) if texts is None else texts
+            raw = as_input_of(unwrapped.steps[0][1], raw) if self.texts is None else self.texts
         seen = unwrapped.transform(raw)
         self.shelf = Shelf(
             own, own.cheap_columns(seen, owner) if unwrapped.steps else seen, {}, owner
@@ -233,6 +234,8 @@ class Errand:
 
     def _acquisition(self, predictions: np.ndarray | None) -> Acquisition:
         table = partial(_filled, self.layout, copy_of(self.given), self.deliveries)
+        if self.texts is not None and self.layout.table.width == 1:  # no column to add
+            table = partial(copy_of, copy_of(as_rows(self.texts, "X")))
         spend = self.prices.spend(self.bought)
         chance = 1.0 * (self.bought | self._in_table) if self.chance is None else self.chance
         return Acquisition(predictions, spend, self.bought, chance, table)
@@ -341,6 +344,8 @@ def _only(result: Any, labels: Sequence[Any] | None) -> Any:
 def _filled(layout: Layout, given: Table, deliveries: list[tuple[Ints, Ints, Table]]) -> Table:
     table = completed(layout, given)
     for rows, columns, cells in deliveries:
+        if is_pandas(table) and is_pandas(cells):  # a gap would turn booleans into objects
+            cells = cells.astype(dict.fromkeys(cells.select_dtypes(bool), "boolean"))
         table = fill(table, rows, columns, cells) if len(columns) else table
     return table
 

@@ -193,8 +193,13 @@ def fit_scorer(classifier: Any, table: Table, targets: Targets, rows: Ints | Non
     except ValueError as refusal:
         try:
             fit(np.cumsum(seen)[targets.y[picked]] - 1)
-        except ValueError:
-            raise refusal from None
+        except ValueError as error:
+            if str(error) == str(refusal):
+                raise refusal from None
+            raise ValueError(
+                f"{type(classifier).__name__} can't be fitted. With the labels of y: {refusal}\n"
+                f"With the classes coded as 0, 1, 2...: {error}"
+            ) from error
         return ClassifierScorer(classifier, targets.classes, table, np.flatnonzero(seen))
     return ClassifierScorer(classifier, targets.classes, table)
 

@@ -23,7 +23,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from .._data.tables import column_values, copy_of, is_pandas
+from .._data.tables import column_values, copy_of, is_frame, is_pandas
 from .._data.warn import warn_caller
 from .._typing import Floats, Table
 
@@ -175,7 +175,9 @@ def scores_pairs(classifier: Any) -> bool:
 
 
 def types_of(table: Table) -> dict[Any, Any]:
-    """Return the type of each categorical, boolean or numeric column of a pandas frame."""
+    """Return the type of each categorical column, and in pandas of booleans and numbers too."""
+    if is_frame(table) and not is_pandas(table):
+        return {name: kind for name, kind in table.schema.items() if hasattr(kind, "categories")}
     kinds = table.dtypes.items() if is_pandas(table) else ()
     return {name: kind for name, kind in kinds if kind.name == "category" or kind.kind in "biuf"}
 
@@ -183,21 +185,38 @@ def types_of(table: Table) -> dict[Any, Any]:
 def with_types(table: Table, types: dict[Any, Any] | None) -> Table:
     """Return a copy whose plain values have their types of fit. New values become new levels."""
     table = copy_of(table)
-    if not types or not is_pandas(table):
+    if not types or not is_frame(table):
         return table
+    if not is_pandas(table):
+        return _with_polars_types(table, types)
     for name, given in table.dtypes.items():
-        if (kind := types.get(name)) is None:
+        if (kind := types.get(name)) is None or _is_of_polars(kind):
             continue
         if kind.name == "category" and given.name != "category":
             values = table[name].astype(object)
             unseen = values[values.notna() & ~values.isin(kind.categories)].unique().tolist()
             levels = [*kind.categories, *unseen] if unseen else kind.categories
             table[name] = values.astype(type(kind)(levels, kind.ordered))
-        elif kind.name != "category" and given.name == "object":  # as booleans with a gap are
+        elif kind.name not in ("category", given.name) and given.name in ("object", "boolean"):
             with suppress(TypeError, ValueError):  # text is the estimator's to refuse
                 numbers = np.where(table[name].isna(), np.nan, table[name]).astype(np.float64)
                 is_flag = kind.kind == "b" and np.isin(numbers, [0, 1]).all()
                 table[name] = numbers.astype(bool) if is_flag else numbers
+    return table
+
+
+def _is_of_polars(kind: Any) -> bool:
+    return hasattr(kind, "base_type")
+
+
+def _with_polars_types(table: Table, types: dict[Any, Any]) -> Table:
+    for name, given in table.schema.items():
+        if str(given) == "String" and _is_of_polars(types.get(name)):
+            kind = types[name]
+            if type(kind).__name__ == "Enum":
+                values = table[name].drop_nulls().unique(maintain_order=True)
+                kind = type(kind)(list(dict.fromkeys([*kind.categories, *values])))
+            table = table.cast({name: kind})
     return table
 
 

@@ -208,7 +208,10 @@ def check_pipeline(estimator: Any, X: Table, *, costly_features: Any = None) -> 
     unwrapped = unwrap(estimator)
     if not _reads_one_table(unwrapped.model, costly_features):
         return  # a separate Z never meets the pipeline's steps
+    if not any(map(len, unwrapped.model.costly_features_.values())):
+        return  # fixed models need not reveal any columns
     table, positions = locate_costly(unwrapped, X, costly_features)
+    positions = {option: columns for option, columns in positions.items() if len(columns)}
     bought = [has_any_value(take_columns(table, columns)) for columns in positions.values()]
     for option, rows in zip(positions, bought, strict=True):
         if not rows.any():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 from sequence_data import Lab, ward
@@ -57,6 +58,33 @@ def test_an_own_stage_gets_booleans_back_from_a_table_with_gaps(kind, last):
     assert_array_equal(done.predictions, model.predict(table))
     gaps = table.assign(iron=table.iron.where(done.bought[:, 0]))
     assert_array_equal(model.predict(gaps), done.predictions)
+    filled = model.acquire(CHEAP, Lab(table, IRON)).table
+    assert filled.iron.dtype == "boolean"
+    assert_array_equal(model.predict(filled), done.predictions)
+
+
+@pytest.mark.parametrize("kind", [pl.Enum(["low", "high"]), pl.Categorical])
+def test_an_own_stage_gets_polars_categories_back(kind):
+    plain = pl.from_pandas(TABLE.assign(iron=np.where(TABLE.iron > 0, "high", "low")))
+    table = plain.cast({"iron": kind})
+
+    def codes(X):
+        assert all(X.schema[name] == table.schema[name] for name in X.columns)
+        return X.select(pl.all().to_physical()).to_numpy()
+
+    model = make(costly_features=IRON)
+    model.set_params(stage=make_pipeline(FunctionTransformer(codes), model.stage)).fit(table, Y)
+    assert model.purchases(table).any()
+    assert_array_equal(model.predict(plain), model.predict(table))
+
+
+def test_a_stage_that_wants_codes_still_tells_what_else_is_wrong():
+    class Choosy(LogisticRegression):
+        def fit(self, X, y, sample_weight=None):
+            raise ValueError("no text in X" if y.dtype.kind == "i" else "y must be codes")
+
+    with pytest.raises(ValueError, match=r"(?s)y must be codes.*no text in X"):
+        make(costly_features=IRON).set_params(stage=Choosy()).fit(TABLE, Y)
 
 
 def test_a_routers_own_stage_gets_its_categories_back():
@@ -96,6 +124,8 @@ def test_a_pure_router_serves_queries_through_a_transformer(step, X):
     assert_array_equal(inspection.next_purchase(pipeline, X), pipeline.predict(X))
     done = inspection.acquire(pipeline, X, lambda model, rows: None)
     assert_array_equal(done.predictions, pipeline.predict(X))
+    assert_array_equal(done.predictions, pipeline.predict(done.table))
+    inspection.check_pipeline(pipeline, X)
 
 
 @pytest.mark.parametrize("X", [TEXTS, TEXTS.tolist()])
