@@ -27,17 +27,21 @@ class Prices:
         The most that a row may spend.
     paid : ndarray of shape (n_rows, n_groups) or None
         What was paid for earlier. It counts towards the cap.
+    charged : ndarray of shape (n_rows, n_groups) or None
+        The real prices, if ``own`` only steers the policy. They are what counts towards the cap.
     """
 
     own: Floats
     fees: list[tuple[list[int], Floats]] = field(default_factory=list)
     cap: float = np.inf
     paid: Bools | None = None
+    charged: Floats | None = None
 
     def take(self, rows: Any) -> "Prices":
         fees = [(groups, fee[rows]) for groups, fee in self.fees]
         paid = None if self.paid is None else self.paid[rows]
-        return replace(self, own=self.own[rows], fees=fees, paid=paid)
+        charged = None if self.charged is None else self.charged[rows]
+        return replace(self, own=self.own[rows], fees=fees, paid=paid, charged=charged)
 
     def spend(self, bought: Bools) -> Floats:
         """Return each row's bill. ``bought`` has a column for each group, or is one such row."""
@@ -49,7 +53,8 @@ class Prices:
     def affordable(self, bought: Bools) -> Bools:
         """Tell which rows can have these groups too, and stay within the cap."""
         paid = np.zeros_like(bought) if self.paid is None else self.paid
-        within = self.spend(bought | paid) <= self.cap * (1 + _ROUNDING)
+        real = self if self.charged is None else replace(self, own=self.charged)
+        within = real.spend(bought | paid) <= self.cap * (1 + _ROUNDING)
         return within | (bought <= paid).all(axis=-1)
 
     def ahead(self, node: Node, groups: Sequence[int]) -> Floats:

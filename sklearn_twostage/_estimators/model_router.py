@@ -118,7 +118,7 @@ class ModelRouter(Sequential):
     requires : dict, default=None
         From a model to the models that must be called before it.
     max_spend : float, default=None
-        The most that any row may spend, fees included. It must allow each row one call.
+        The most that any row may spend at `price`, fees included. It must allow each row one call.
     stage : regressor or classifier, default=None
         Cloned and cross-fitted for each model, to estimate its loss from the query's raw columns;
         for instance a pipeline that starts with a text vectorizer. A classifier needs losses of

@@ -38,7 +38,7 @@ class MultiStageClassifier(Classifying, Sequential):
     requires : dict, default=None
         From a group to the groups that must be bought before it.
     max_spend : float, default=None
-        The most that any row may spend, fees included.
+        The most that any row may spend at `price`, fees included.
     stage : classifier, default=None
         Cloned and cross-fitted for each set of groups, on the raw cheap columns and those of the
         set. None is the blend that :class:`TwoStageClassifier` uses by default, or a logistic

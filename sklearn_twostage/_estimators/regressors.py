@@ -210,7 +210,7 @@ class MultiStageRegressor(Regressing, Sequential):
     requires : dict, default=None
         From a group to the groups that must be bought before it.
     max_spend : float, default=None
-        The most that any row may spend, fees included.
+        The most that any row may spend at `price`, fees included.
     loss : {"squared_error", "absolute_error"}, default="squared_error"
         What an error costs. The default stages predict the mean under the first, and the median
         under the second.

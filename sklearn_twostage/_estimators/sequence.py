@@ -85,8 +85,10 @@ class Sequential(Learner):
         return Terms.read(groups, self.shared_costs, self.requires, self.max_spend)
 
     def _prices(self, cheap: Table, cost: Cost, name: str = "c") -> Prices:
-        own = read_costs(cost, cheap, self.options_, name)
-        return Prices(own, self._terms_.fees_for(cheap), self._terms_.cap)
+        own, cap, charged = read_costs(cost, cheap, self.options_, name), self._terms_.cap, None
+        if name == "c" and cap < np.inf and self.price is not None:
+            charged = read_costs(self.price, cheap, self.options_, "price")
+        return Prices(own, self._terms_.fees_for(cheap), cap, charged=charged)
 
     def _describe(self, data: TrainingData) -> None:
         super()._describe(data)

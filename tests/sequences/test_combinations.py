@@ -168,3 +168,10 @@ def test_errors_name_what_to_use_instead(model):
         model.acquire(CHEAP, lambda group, rows: None)
     with pytest.raises(TypeError, match=r"dict\(prices\)"):
         MultiStageClassifier(pd.Series({"iron": 0.1}), costly_features=IRON).fit(TABLE, Y)
+
+
+@pytest.mark.parametrize(("price", "spend"), [(0.1, 0), (0.005, 0.005)])
+@pytest.mark.parametrize("c", [0.005, 0.1])
+def test_the_cap_is_on_the_real_price_whatever_c_steers_by(c, price, spend):
+    model = make(costly_features=IRON, price=price, max_spend=0.05).set_params(c=c).fit(TABLE, Y)
+    assert model.acquire(CHEAP, Lab(TABLE, IRON)).spend.max() == spend
