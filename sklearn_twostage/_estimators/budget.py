@@ -17,7 +17,7 @@ from .._state import atomic_fit
 from .._tasks.base import Task
 from .._typing import Bools, Floats, Seed, Table
 from .caller_rows import CallerRows
-from .limit import Limit, if_wrapped_has, open_buyer
+from .limit import Limit, if_wrapped_has, inverse_chances, open_buyer
 from .quota import LARGEST, Claims, Cutoff, priorities, rows_needed, training_shift
 from .toll import levy, spend_claims, surcharges
 
@@ -176,7 +176,8 @@ class BudgetedDeferral(Limit):
             As ``estimator`` takes it. For a frozen model, rows that it was not trained on. Their
             cheap columns are enough, except for the spend of a model that buys step by step.
         y : array-like of shape (n_samples,), default=None
-            As ``estimator`` takes it. A frozen model ignores it.
+            As ``estimator`` takes it. A frozen model reads it only for the spend of a sequence, if
+            many rows lack its results.
         Z : {frame, array-like, sparse matrix} of shape (n_samples, n_costly), default=None
             The costly columns, or a dict of them by name.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -184,7 +185,8 @@ class BudgetedDeferral(Limit):
         groups : array-like of shape (n_samples,), default=None
             Rows of one group are never split between training and calibration.
         propensity : array-like of shape (n_samples, n_groups), default=None
-            The chance that each row's costly columns were bought, for training the model.
+            The chance that each row's costly columns were bought. None estimates it if some rows
+            lack them. See :doc:`/guide/selective_logs`.
 
         Returns
         -------
@@ -195,7 +197,7 @@ class BudgetedDeferral(Limit):
         rng = check_random_state(self.random_state)
         if self._is_frozen:
             self.estimator_, aim = self.estimator, self.budget
-            claims, guessed = self._claims(self.estimator_, X, Z, sample_weight)
+            claims, guessed = self._claims(self.estimator_, X, y, Z, sample_weight, propensity)
             heaviest = self._heaviest(claims.weight)
         else:
             rows = CallerRows.read(
@@ -241,7 +243,9 @@ class BudgetedDeferral(Limit):
             self.budget, "budget", at_least=0, at_most=1 if self.unit == "share" else np.inf
         )
 
-    def _claims(self, estimator: Any, X: Table, Z: Any, sample_weight: Any) -> tuple[Claims, Bools]:
+    def _claims(
+        self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any, propensity: Any
+    ) -> tuple[Claims, Bools]:
         """Return what rows would use under a fitted model, and which claims are only guesses."""
         unwrapped = open_buyer(estimator)
         model, table = unwrapped.model, unwrapped.transform(X)
@@ -249,9 +253,13 @@ class BudgetedDeferral(Limit):
         weight = read_weights(sample_weight, X if is_pandas(X) else cheap)
         if self.unit == "spend":
             only_cheap = model._layout_.as_table(table).shape[1] == cheap.shape[1]
-            return spend_claims(
-                model, model._shelf(table, {} if Z is None and only_cheap else Z), weight
-            )
+            shelf = model._shelf(table, {} if Z is None and only_cheap else Z)
+            claims, guessed = spend_claims(model, shelf, weight)
+            lacking = weight[np.unique(claims.row[guessed])].sum() / weight.sum()
+            if y is not None and lacking > _MOST_GUESSED:  # a selective log, which y explains
+                factor = inverse_chances(model, shelf, model._truth(y, cheap), weight, propensity)
+                claims = replace(claims, weight=weight * factor / factor[weight > 0].max())
+            return claims, guessed
         if model._graph.must_buy and self.budget < 1:
             raise ValueError(
                 f"A {type(model).__name__} calls at least one model for every row, so no share "
@@ -266,7 +274,8 @@ class BudgetedDeferral(Limit):
         """Set ``estimator_``. Return the calibration rows' claims, and the mean use to aim at."""
 
         def claims(estimator: Any, part: CallerRows) -> tuple[Claims, Bools]:
-            return self._claims(estimator, part.X, part.metadata.get("Z"), part.weight)
+            Z, propensity = map(part.metadata.get, ("Z", "propensity"))
+            return self._claims(estimator, part.X, part.y, Z, part.weight, propensity)
 
         splits, template = rows.split(self.cv, rng), self._template(rng)
         if self.confidence is None:
@@ -310,8 +319,8 @@ class BudgetedDeferral(Limit):
         )
         if load @ guessed > _MOST_GUESSED * load.sum():
             raise ValueError(
-                f'{problem} Pass rows with their costly columns, or use unit="share", which needs '
-                "only the cheap ones."
+                f"{problem} Pass rows with their costly columns, or y if some rows have them all, "
+                'or use unit="share", which needs only the cheap ones.'
             )
         if load @ guessed > 0:
             warn_caller(f"{problem} They count as spending the most that they can.")

@@ -11,8 +11,11 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 from .._data.checks import check_number
+from .._data.propensity import known_chances
+from .._data.shelf import Shelf
 from .._data.warn import warn_caller
 from .._learners.foreign import seeded_clone
+from .._learners.purchase_log import PurchaseLog
 from .._state import VersionedEstimator, draw_seed
 from .._typing import Floats, Seed, Table
 from .buyer import Buyer
@@ -145,6 +148,26 @@ class Limit(MetaEstimatorMixin, Wrapper, VersionedEstimator):
             for name in ("estimator_type", "target_tags", "classifier_tags", "regressor_tags"):
                 setattr(tags, name, getattr(get_tags(model), name))
         return tags
+
+
+def inverse_chances(
+    model: Buyer, shelf: Shelf, truth: np.ndarray, weight: Floats, propensity: Any
+) -> Floats:
+    """Return for how many rows each stands, if only those with the shelf's groups are to count.
+
+    If no row has them all, each stands for itself.
+    """
+    has, cells = np.zeros((shelf.n_rows, len(model.groups_)), dtype=bool), {}
+    for group in range(has.shape[1]):
+        if (own := shelf.whole(group)) is not None:
+            cells[group], has[:, group] = own, shelf.layout.has_result(own)
+    counted, inverse = weight > 0, np.ones(len(weight))
+    if has[counted][:, list(cells)].all(axis=1).any():
+        known = known_chances(propensity, shelf.cheap, has & counted[:, None], model.groups_)
+        outcome = model._task(shelf.cheap).as_numbers(truth)
+        log = PurchaseLog.of(shelf, cells, has, outcome, weight, known)
+        inverse[counted] = log.inverse_chance(list(cells))
+    return inverse
 
 
 def open_buyer(estimator: Any) -> Unwrapped:

@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 
 from .._data.checks import check_indexes, read_weights
-from .._data.propensity import known_chances
 from .._data.tables import is_pandas
 from .._engine.loop import Trace, walk
-from .._learners.purchase_log import PurchaseLog
 from .._typing import Bools, Ints, Table
 from .caller_rows import CallerRows
-from .limit import open_buyer
+from .limit import inverse_chances, open_buyer
 
 
 class Survey:
@@ -27,6 +25,7 @@ class Survey:
         rows = X if is_pandas(X) else shelf.cheap
         self.y, self.weight = model._truth(y, rows), read_weights(sample_weight, rows)
         check_indexes(len(self.y), Z=Z, y=y, sample_weight=sample_weight)
+        self.propensity = propensity
         self.prices = model._prices(shelf.cheap, model._cost_)
         self.used = sorted({g for node in self.graph.nodes for g in node if model._trained_[g]})
         self.has = np.zeros((shelf.n_rows, self.graph.n_groups), dtype=bool)
@@ -37,8 +36,6 @@ class Survey:
             if cells is not None:
                 shelf.put(group, everyone, cells)
                 self.cells[group], self.has[:, group] = cells, shelf.layout.has_result(cells)
-        counted = self.has & (self.weight > 0)[:, None]
-        self.chances = known_chances(propensity, rows, counted, model.groups_)
         visit = model._visitor(shelf)
         self.outputs = np.zeros((len(self.graph.nodes), shelf.n_rows, len(model.classes_)))
         self.advantages = [np.zeros((shelf.n_rows, len(edges))) for edges in self.graph.edges]
@@ -60,10 +57,7 @@ class Survey:
 
         None of the ``cases`` ends up heavier than it was, so a bound on their weights still holds.
         """
-        outcome = self.task.as_numbers(self.y)
-        log = PurchaseLog.of(self.shelf, self.cells, self.has, outcome, self.weight, self.chances)
-        factor = np.zeros(len(self.y))
-        factor[self.weight > 0] = log.inverse_chance(self.used)
+        factor = inverse_chances(self.model, self.shelf, self.y, self.weight, self.propensity)
         self.weight = self.weight * (factor / factor[cases].max())
 
     def known(self, node: int) -> Bools:

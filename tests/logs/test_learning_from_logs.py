@@ -201,6 +201,14 @@ def test_a_recall_buys_nothing_where_the_log_is_silent(band):
     assert model.predict(NEW)[Y_NEW == 1].mean() == pytest.approx(0.9, abs=0.035)
 
 
+def test_a_sequence_keeps_a_budget_in_money():
+    (table, y), new = two_tests(3000), two_tests(6000, seed=1)[0]
+    table[np.random.default_rng(2).random(len(y)) > np.where(y, 0.9, 0.2), 1:] = np.nan
+    frozen = FrozenEstimator(sequence().fit(*two_tests(600, seed=3)))
+    model = ts.BudgetedDeferral(frozen, 0.015, unit="spend").fit(table, y)
+    assert np.mean(model.purchases(new) @ [0.02, 0.04]) == pytest.approx(0.015, rel=0.1)
+
+
 def test_the_chances_pass_through_wrappers_pipelines_and_searches():
     # An even chance is false here, so a model that is told it stays as biased as the log.
     even = np.full(len(Y), 0.3)
