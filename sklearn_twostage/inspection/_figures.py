@@ -28,7 +28,9 @@ def figures(
         return float(np.average(values[rows], weights=weight))
 
     def interval(name: str, values: Floats, slack: Floats) -> dict[str, float]:
-        centre, low, high = mean_interval(values[rows], weight, confidence)
+        centre, low, high = mean_interval(
+            values[rows], weight, confidence, skewed=not trial.is_complete
+        )
         down, up = slack.tolist()
         return {name: centre, f"{name}_low": low + down, f"{name}_high": high + up}
 

@@ -97,6 +97,7 @@ def estimate_risk(
     outcome = trial.run()
     if trial.is_complete and (outcome.trace.lacking >= 0).any():
         trial.check_complete()
-    risk, low, high = mean_interval(outcome.loss(trial.charges), trial.weight, confidence)
+    loss = outcome.loss(trial.charges)
+    risk, low, high = mean_interval(loss, trial.weight, confidence, skewed=not trial.is_complete)
     down, up = outcome.slack(trial.weight).tolist()
     return RiskEstimate(risk, (low + down, high + up), outcome.share_uncovered(trial.weight))

@@ -43,6 +43,13 @@ def test_the_errors_are_as_large_as_the_intervals_say(is_known, n_logs):
     assert 0.005 < stats.chi2.cdf(np.square(scores).sum(), n_logs) < 0.995
 
 
+def test_the_interval_reaches_further_towards_the_rare_large_losses():
+    table, y, chance = log(1000)
+    estimate = estimate_risk(MODEL, table, y, propensity=chance)
+    below, above = np.abs(np.subtract(estimate.interval, estimate.risk))
+    assert 1.1 * below < above < 2 * below
+
+
 def test_the_regression_makes_up_for_wrong_chances():
     assert estimate_risk(MODEL, TABLE, Y, propensity=0.3).risk == pytest.approx(
         1 - MODEL.score(*complete(3000, 0)), abs=0.01
