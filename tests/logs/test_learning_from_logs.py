@@ -67,6 +67,16 @@ def test_a_fair_sample_and_complete_rows_are_taken_as_they_are():
         assert_allclose(model.stages_[1].coef_, plain.coef_)
 
 
+@pytest.mark.parametrize("elsewhere", [None, np.nan], ids=["known for all", "only where bought"])
+def test_known_chances_that_follow_only_the_columns_need_no_weights(elsewhere):
+    table, y, chance = log(600, lambda x, y: expit(x / 2))
+    bought = ~np.isnan(table[:, 1])
+    model = quick().fit(table, y, propensity=np.where(bought, chance, elsewhere or chance))
+    assert_allclose(
+        model.stages_[1].coef_, STAGES["second_stage"].fit(table[bought], y[bought]).coef_
+    )
+
+
 def test_uneven_chances_are_no_evidence_for_noise():
     buys = []
     for seed in range(6):
