@@ -140,11 +140,21 @@ class HingeBlock:
         """Return a logistic regression's coefficients for each fold, and then for all rows."""
         coefs: list[Floats] = []
         for rows in [*(train for train, _ in folds), np.arange(len(self.y))]:
-            mass = np.zeros((len(self.y), len(self.task.classes)))
-            mass[rows, self.y[rows]] = weight[rows] / self.weight[rows].sum()
             start = previous.guides[len(coefs)] if previous else coefs[-1] if coefs else None
-            coefs.append(fit_softmax(self.features, mass, self.guide_alpha, start=start, tol=1e-3))
+            coefs.append(self._guide(rows, weight, start))
         return coefs
+
+    def _guide(self, rows: Ints, weight: Floats, start: Floats | None) -> Floats:
+        mass = np.zeros((len(self.y), len(self.task.classes)))
+        mass[rows, self.y[rows]] = weight[rows] / self.weight[rows].sum()
+        return fit_softmax(self.features, mass, self.guide_alpha, start=start, tol=1e-3)
+
+    def on_all_rows(self, link: Link, emphasis: Floats | float) -> Link:
+        """Refit the logistic regression of a link that was fitted on a sample."""
+        if link.guide is None:
+            return link
+        weight = self.weight * self.known * emphasis
+        return replace(link, guide=self._guide(np.arange(len(weight)), weight, link.guide))
 
     def tune_alpha(self, folds: Folds) -> float:
         """Lower alpha for as long as the held-out hinge loss falls by more than the tolerance."""

@@ -17,7 +17,7 @@ from .block import HingeBlock
 #: Tuning takes enough rows that the rarest class has this many, and so many for each feature.
 _ROWS_OF_A_CLASS, _ROWS_A_FEATURE = 2000, 80
 #: The gain router needs this many whatever the stages are.
-_LEAST_TUNING_ROWS = 8000
+_LEAST_TUNING_ROWS = 12_000
 
 
 @dataclass(frozen=True)

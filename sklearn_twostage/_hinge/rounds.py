@@ -125,13 +125,12 @@ class GainTrainer:
         if (router := kept.trained_for) is not None:
             advantage = map_rows(lambda rows: self._advantage(router, rows, costs), len(costs))
             routes = soft_routes(advantage, self.problem.available(costs))
-        solutions = [
-            block.solve(emphasis(routes, stage), kept.fits[stage].solutions[-1])
-            for stage, block in enumerate(self.problem.blocks)
-        ]
-        heads = [
-            Head(found.coef, fit.link) for found, fit in zip(solutions, kept.fits, strict=True)
-        ]
+        solutions, heads = [], []
+        for stage, (block, fit) in enumerate(zip(self.problem.blocks, kept.fits, strict=True)):
+            own = emphasis(routes, stage)
+            solutions.append(block.solve(own, fit.solutions[-1]))
+            link = fit.link if self.sample is self.problem else block.on_all_rows(fit.link, own)
+            heads.append(Head(solutions[-1].coef, link))
         in_folds = [found for fit in self.initial.fits for found in fit.solutions]
         return heads, sum(found.n_iter for found in solutions + in_folds)
 

@@ -17,11 +17,11 @@ from .objective import Linked, Objective
 
 # These sizes were chosen by the held-out log loss of the whole blend on fifteen tables. Halving or
 # doubling one of them seldom moved it by more than 1%.
-#: The learning rate. A tree that serves many classes does less for each, and gets a higher one.
-_RATE, _RATE_OF_CLASSES, _FEW_CLASSES = 0.2, 0.3, 3
-#: Shorter steps fit less noise. On fewer rows than this, where noise matters and time is short,
-#: there are so many times as many: for few classes, and for numbers, whose steps are the longest.
-_NOISY_ROWS, _SLOWNESS, _SLOWNESS_OF_NUMBERS = 20_000, 2, 3
+#: Learning rates, each with its most trees. Shorter steps fit less noise, above all for numbers.
+_QUICK, _SLOW, _SLOWEST = (0.3, 100), (0.1, 200), (0.07, 300)
+#: The quick rate is for this many rows, where noise matters less than time, and for more than so
+#: many classes, for each of which a tree does little anyway.
+_NOISY_ROWS, _FEW_CLASSES = 20_000, 3
 #: The penalty on a leaf, in units of the loss's curvature, shared out among the outputs.
 _L2 = 1.5
 #: Newton's step for a rare class overshoots by far, so it is cut off here, in log-odds.
@@ -40,8 +40,8 @@ _FAVOURITES, _DECAY = 3, 0.8
 _MAX_TREE_ROWS = 10_000
 #: Splits are chosen on at most this many random mixtures of the classes' gradients.
 _SKETCH = 6
-#: Stop once so many trees together have lowered the held-out loss by less than this share.
-_PATIENCE, _PROGRESS = 8, 3e-3
+#: Stop once this share of the most trees has lowered the held-out loss by less than this share.
+_PATIENCE, _PROGRESS = 0.08, 3e-3
 #: The final model has seen more rows than a fold's, and so supports more trees.
 _SURPLUS = 1.3
 #: A cell's code is one byte, and the highest stands for no split.
@@ -217,16 +217,11 @@ def _rounds(
 def fit_boosted(columns: Floats, targets: Targets, jumps: Jumps, seed: int) -> Models:
     """Add trees for as long as the held-out loss of all folds falls."""
     objective, bins = Objective(targets), _Bins(columns, jumps)
-    rate, slowness = _RATE, _SLOWNESS_OF_NUMBERS if objective.is_number else _SLOWNESS
-    if targets.n_outputs > _FEW_CLASSES:
-        rate, slowness = _RATE_OF_CLASSES, 1
-    elif len(columns) >= _NOISY_ROWS:
-        slowness = 1
-    most = slowness * int(np.clip(1.4 * np.sqrt(len(columns)), 90, 150))  # 100 on 5,000 rows
-    patience = slowness * _PATIENCE
+    is_quick = targets.n_outputs > _FEW_CLASSES or len(columns) >= _NOISY_ROWS
+    rate, most = _QUICK if is_quick else _SLOWEST if objective.is_number else _SLOW
+    patience = round(_PATIENCE * most)
     losses, cuts, leaves = [], [], []
-    rounds = _rounds(bins, objective, rate / slowness, np.random.default_rng(seed))
-    for loss, own_cuts, own_leaves in rounds:
+    for loss, own_cuts, own_leaves in _rounds(bins, objective, rate, np.random.default_rng(seed)):
         losses.append(loss)
         cuts.append(own_cuts)
         leaves.append(own_leaves)

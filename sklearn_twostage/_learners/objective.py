@@ -12,6 +12,8 @@ from .crossfit import Scorer, Targets
 _FOLDS_THAT_SERVE = range(3, 6)
 #: On fewer rows than this a third more of them still counts: it lowered the error by up to 6%.
 _ROWS_THAT_SERVE = 20_000
+#: Past this log-odds the other class's share is lost in rounding, so a higher score may be lowered.
+_SAFE_SCORE = 50.0
 
 
 def is_even(targets: Targets) -> bool:
@@ -34,9 +36,9 @@ def _mean(scores: Floats, is_number: bool) -> tuple[Floats, Floats]:
     if is_number:
         return scores, (scores**2).sum(axis=0) / 2
     # Two classes have one score, the second class's; the first's is 0.
-    top = scores.max(axis=0) if len(scores) > 1 else np.maximum(scores[0], 0)
+    top = scores.max(axis=0) if len(scores) > 1 else np.maximum(scores[0] - _SAFE_SCORE, 0)
     mass = np.exp(scores - top)
-    total = mass.sum(axis=0) if len(scores) > 1 else mass[0] + np.exp(-top)
+    total = mass.sum(axis=0) if len(scores) > 1 else mass[0] + 1
     mass /= total
     return mass, top + np.log(total)
 
