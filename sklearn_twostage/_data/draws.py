@@ -10,13 +10,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from .._typing import Bools, Floats, Ints, Table
+from .._typing import Floats, Ints, Table
 from .row_hash import row_uniforms
 from .tables import MAX_DENSE_COLUMNS, column_values
 
 #: A row may repeat by chance if independent columns would give this many of it. The bar is low
 #: because real columns depend on each other, which makes chance repeats commoner.
 _CHANCE_REPEATS = 0.05
+#: No row is a copy if all repeats together are within so many standard errors of chance.
+_CHANCE_ERRORS = 2.0
 #: A row with more repeats than this, and with over this share of all pairs of equal rows, is a
 #: common state, such as "all zeros". Whatever makes copies makes them of many rows.
 _COMMON_REPEATS, _COMMON_SHARE = 20, 0.25
@@ -34,7 +36,11 @@ def find_draws(tables: Sequence[Table], y: np.ndarray, groups: np.ndarray | None
     if (first == alone).all():
         return alone
     distinct, pattern, counts = np.unique(first, return_inverse=True, return_counts=True)
-    honest = _could_be_chance([*tables, outcomes], distinct)
+    expected = _expected_repeats([*tables, outcomes], distinct)
+    # Among many unlikely repeats a few do happen, as birthdays coincide.
+    if len(y) - len(distinct) <= (pairs := expected.sum() / 2) + _CHANCE_ERRORS * np.sqrt(pairs):
+        return alone
+    honest = expected >= _CHANCE_REPEATS
     honest |= np.bincount(cells[distinct])[cells[distinct]] > 1  # the same cells with another y
     honest |= (counts > _COMMON_REPEATS) & (counts**2 > _COMMON_SHARE * (counts @ counts))
     if 2 * honest[counts > 1].sum() > (counts > 1).sum():  # repeats are in this table's nature
@@ -71,15 +77,15 @@ def _first_equal(columns: Iterator[np.ndarray], start: Ints) -> Ints:
     return first
 
 
-def _could_be_chance(tables: Sequence[Table], distinct: Ints) -> Bools:
-    """Tell for each distinct row whether the frequencies of its cells would make it repeat."""
+def _expected_repeats(tables: Sequence[Table], distinct: Ints) -> Floats:
+    """Return how often each distinct row would occur if its cells were independent."""
     expected = np.full(len(distinct), float(tables[0].shape[0]))
     for column in _columns(tables):
         _, codes, counts = np.unique(column[distinct], return_inverse=True, return_counts=True)
         expected *= counts[codes] / len(distinct)
-        if expected.max() < _CHANCE_REPEATS:
+        if expected.sum() < _CHANCE_REPEATS:
             break
-    return expected >= _CHANCE_REPEATS
+    return expected
 
 
 def as_evidence(weight: Floats, draws: Ints) -> Floats:
@@ -92,6 +98,17 @@ def as_evidence(weight: Floats, draws: Ints) -> Floats:
     weight = weight / weight.max()
     totals = np.bincount(draws, weight)
     return weight * (totals.sum() / (totals @ totals))
+
+
+def merge_copies(weight: Floats, draws: Ints) -> tuple[Floats, Ints]:
+    """Give each draw's whole weight to its first row.
+
+    Also return, for each row that had weight, the place of that first row among those that now do.
+    """
+    rows = np.flatnonzero(weight)
+    _, first, draw = np.unique(draws[rows], return_index=True, return_inverse=True)
+    merged = np.bincount(rows[first[draw]], weight[rows], len(weight))
+    return merged, np.searchsorted(np.sort(first), first[draw])
 
 
 def keep_together(splits: list[tuple[Ints, Ints]], draws: Ints) -> list[tuple[Ints, Ints]]:

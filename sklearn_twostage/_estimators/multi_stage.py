@@ -4,9 +4,11 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
+from .._data.training_data import TrainingData
 from .._engine.search import Search
 from .._learners.stage import plan_classes
 from .._typing import Bools, Cost, Seed
+from ..solvers._limits import check_classes
 from .classifying import Classifying
 from .sequence import Sequential
 from .voting import VotingScout, VotingTraining
@@ -135,6 +137,10 @@ class MultiStageClassifier(Classifying, Sequential):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+
+    def _describe(self, data: TrainingData) -> None:
+        check_classes(len(data.y), len(data.classes))
+        super()._describe(data)
 
     def _search(self, training: Any, rows: Bools) -> Search:
         search = super()._search(training, rows)

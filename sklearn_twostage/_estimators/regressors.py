@@ -68,9 +68,9 @@ class TwoStageRegressor(Regressing, OnePurchase, Learner):
     ----------
     options_ : list of str
         Names of the costly options; ``["costly"]`` for a single unnamed one.
-    stages_ : dict
-        The fitted stages, which are clones of yours if you passed any. The key of the first is the
-        empty tuple, and that of an option's is a tuple of its name in ``groups_``.
+    stages_ : list of length n_options + 1
+        The fitted stages, the first stage first. They are clones of yours if you passed any, and an
+        option that no row bought has None.
     costly_features_ : dict or None
         Positions of each option's columns in the table, or None if Z came separately.
     n_features_in_ : int
@@ -145,8 +145,6 @@ class TwoStageRegressor(Regressing, OnePurchase, Learner):
 
     def _keep(self, policy: Policy) -> None:
         self._policy_ = policy
-
-    stages_ = Sequential.stages_
 
     def expected_gain(self, X: Table) -> Floats:
         """Predict how much loss buying Z would remove.

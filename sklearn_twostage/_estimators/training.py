@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.draws import merge_copies
 from .._data.folds import Folds, restrict_folds
 from .._data.training_data import TrainingData
 from .._engine.graph import Graph, Node
@@ -92,20 +93,23 @@ class Training:
             if (has := weight > 0).any() and node not in self.stages:
                 template, inputs = self.templates[bool(node)], self.data.node_inputs(node)
                 raw = template is not None and any(block.shape[1] for block in inputs.blocks)
-                table = inputs.where(has).joined() if raw else self.columns(node, has)
-                targets = Targets.of(self.data, weight, self.folds)
+                # The built-in learners get one row for all its copies. The user's may lack weights.
+                draws = np.arange(len(has)) if raw else self.data.draws
+                merged, place = merge_copies(weight, draws)
+                table = inputs.where(has).joined() if raw else self.columns(node, merged > 0)
+                targets = Targets.of(self.data, merged, self.folds)
                 plan = self.plan(template if raw else None, table, targets, self.seed)
-                plans[node] = plan, raw, weight
+                plans[node] = plan, raw, weight, place
         jobs = [job for plan, *_ in plans.values() for own in plan.jobs for job in own]
         pieces = iter(run_jobs(jobs, self.n_jobs, self.log))
-        for node, (plan, raw, weight) in plans.items():
+        for node, (plan, raw, weight, place) in plans.items():
             predictor, output, tested = plan.finish(
                 [[next(pieces) for _ in own] for own in plan.jobs]
             )
             encoders = [self.blocks[block][0] for block in (0, *(group + 1 for group in node))]
             self.stages[node] = Stage(encoders, predictor, raw)
-            output = spread(output, weight > 0)[self.sample]
-            weight[weight > 0] *= tested
+            output = spread(output[place], weight > 0)[self.sample]
+            weight[weight > 0] *= tested[place]
             self.table.views[node] = View(output, self.columns(node, self.sample))
             self.table.weights[node] = weight[self.sample]
 

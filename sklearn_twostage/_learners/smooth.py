@@ -20,8 +20,9 @@ _WIDE = 100
 _SAMPLE_ROWS, _RANK_POINTS = 20_000, 200
 #: The ridge's penalties, against the summed squared error.
 _PENALTIES = 10 * 0.2 ** np.arange(7)
-#: The points' typical distance from their centre, in lengths of the kernel.
-_SPREAD = 1.2
+#: The points' typical distance from their centre, in lengths of the kernel. Class indicators have
+#: edges. Numbers are mostly smooth, and a longer kernel follows them further into the tails.
+_SPREAD, _SPREAD_OF_NUMBERS = 1.2, 0.5
 #: The metric is learned in two steps, from a small kernel and its gradients at a few rows.
 _METRIC_LANDMARKS, _GRADIENT_ROWS = 150, 600
 #: With fewer rows than this for each column, a metric flatters the rows that it was learned on, and
@@ -162,8 +163,9 @@ class _Ridge:
         return self.design[test] @ self.solve(penalty, fold) / self.root[test]
 
 
-def _rescaled(metric: Matrix, warped: Floats) -> Matrix:
-    return _SPREAD * metric / np.sqrt((warped @ metric).var(axis=0).sum() or 1.0)
+def _rescaled(metric: Matrix, warped: Floats, targets: Targets) -> Matrix:
+    spread = _SPREAD_OF_NUMBERS if targets.classes is None else _SPREAD
+    return spread * metric / np.sqrt((warped @ metric).var(axis=0).sum() or 1.0)
 
 
 def _gradient_metric(points: Floats, landmarks: Floats, coef: Floats, metric: Matrix) -> Matrix:
@@ -198,7 +200,7 @@ def _learn_metric(
     """Return a metric from small kernels on these rows, and the last kernel's penalty."""
     width = warped.shape[1]
     metric = sparse.identity(width, format="dia") if width > _WIDE else np.eye(width)
-    metric = _rescaled(metric, warped)
+    metric = _rescaled(metric, warped, targets)
     # The metric has few parameters, and the final kernel mends its errors.
     few = rows & (np.random.default_rng(seed).permutation(len(rows)) < max(2500, len(rows) // 4))
     sample, known = warped[few], targets.where(few)
@@ -209,7 +211,7 @@ def _learn_metric(
         penalty = ridge.tune(_PENALTIES)
         probes = points[:: max(len(points) // _GRADIENT_ROWS, 1)]
         metric = _gradient_metric(probes, landmarks, ridge.solve(penalty), metric)
-        metric = _rescaled(metric, sample)
+        metric = _rescaled(metric, sample, targets)
     return metric, penalty
 
 

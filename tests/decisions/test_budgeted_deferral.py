@@ -173,7 +173,7 @@ def test_a_ticket_depends_on_the_cells_alone():
         cells * (1 + 1e-15 * (cells < 1)),
         sparse.csr_array(cells),
         frame.convert_dtypes(),
-        frame.astype(object).replace({np.nan: "?", 7: "7"}),
+        frame.astype(object).mask(frame.isna(), "?").mask(frame == 7, "7"),
         pl.DataFrame(frame.to_dict("list")),
     ]
     for form in forms:

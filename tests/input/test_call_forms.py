@@ -268,7 +268,8 @@ def test_rows_not_bought_train_the_first_stage_only():
     model = linear(max_rounds=0).fit(X, not_bought(rows), Y)
     assert_same(model.stage_proba(X), linear(max_rounds=0).fit(X, Z, Y).stage_proba(X))
     relabelled = np.where(np.isin(np.arange(N), rows), 1 - Y, Y)
-    other = linear(max_rounds=0).fit(X, not_bought(rows), relabelled)
+    # Without the known chance, these labels would show that buying depended on them.
+    other = linear(max_rounds=0).fit(X, not_bought(rows), relabelled, propensity=np.full(N, 2 / 3))
     scores, other_scores = model.hinge_scores(X, Z), other.hinge_scores(X, Z)
     assert_same(other_scores[:, 1], scores[:, 1])
     assert np.abs(other_scores[:, 0] - scores[:, 0]).max() > 0.1

@@ -66,6 +66,14 @@ def test_a_weight_is_as_many_copies_in_any_unit():
     )
 
 
+def test_the_default_stages_learn_no_more_from_copies():
+    once, thrice = (
+        TwoStageClassifier(costly_features=[3], random_state=0).fit(TABLE[rows], Y[rows])
+        for rows in (np.arange(120), np.tile(np.arange(120), 3))
+    )
+    np.testing.assert_allclose(thrice.stage_proba(TABLE), once.stage_proba(TABLE), atol=1e-6)
+
+
 def test_weights_act_continuously():
     tiny = [np.r_[w, np.ones(119)] for w in (0.001, 0.0011)]
     first, second = (make().fit(TABLE, Y, sample_weight=w).alpha_ for w in tiny)

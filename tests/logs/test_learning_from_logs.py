@@ -124,7 +124,7 @@ def test_a_regressor_recovers_the_true_line():
     table[rng.random(1500) > np.where(y > 1, 0.9, 0.2), 1] = np.nan
     stages = {"first_stage": LinearRegression(), "second_stage": LinearRegression()}
     model = ts.TwoStageRegressor(0.1, costly_features=[1], **stages, **QUICK).fit(table, y)
-    line = model.stages_[("Z",)]
+    line = model.stages_[1]
     assert_allclose([*line.coef_, line.intercept_], [1, 1, 0], atol=0.12)  # 0.4 if uncorrected
 
 

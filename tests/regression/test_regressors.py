@@ -59,7 +59,7 @@ def test_the_squared_error_is_near_the_optimum(model):
 
 def test_a_stage_knows_where_it_errs(model):
     rows = np.array([[0, 0.1], [0, 1.8]])
-    expected = model.stages_[()](StageInputs([rows])).output[:, 1] * model._task(rows).unit
+    expected = model.stages_[0](StageInputs([rows])).output[:, 1] * model._task(rows).unit
     assert_allclose(np.sqrt(expected), np.hypot(NOISE, rows[:, 1]), atol=0.25)
 
 
@@ -163,7 +163,7 @@ def test_own_stages_see_the_real_y_and_their_predictions_are_kept():
     fitted.set_params(cv=KFold(2)).fit(table[:, :2], table[:, 2:], y)
     second, deferred = PoissonRegressor(alpha=0).fit(table, y), fitted.defer(table[:, :2])
     assert 0.1 < deferred.mean() < 0.9
-    assert_allclose(fitted.stages_["Z",].coef_, second.coef_)
+    assert_allclose(fitted.stages_[1].coef_, second.coef_)
     expected = np.where(deferred, second.predict(table), frozen.predict(table[:, :2]))
     assert_allclose(fitted.predict(table[:, :2], table[deferred, 2:]), expected)
 

@@ -240,3 +240,8 @@ CHECKED = MultiStageClassifier(costly_features=[-1], on_missing="stop", cv=2)
 )
 def test_scikit_learn_checks(check):
     check(clone(CHECKED))
+
+
+def test_too_many_classes_are_refused():
+    with pytest.raises(ValueError, match="at most 1,000 classes"):
+        MultiStageClassifier(costly_features=[1]).fit(normals(3003, 2, 0), np.arange(3003) // 3)
