@@ -3,8 +3,8 @@
 from . import _legacy  # noqa: F401
 from ._estimators.acquisition import Acquisition, AcquisitionError
 from ._estimators.budget import BudgetedDeferral
-from ._estimators.buyer import MissingCostlyFeaturesError
 from ._estimators.classifier import TwoStageClassifier
+from ._estimators.missing import MissingCostlyFeaturesError
 from ._estimators.model_router import ModelRouter
 from ._estimators.multi_stage import MultiStageClassifier
 from ._estimators.path import TwoStageClassifierCV, cost_path

@@ -2,7 +2,7 @@
 Route texts among three language models
 =======================================
 
-**This example downloads three pretrained models from huggingface.co, about 0.7 GB in all.** It
+**This example downloads three pretrained models from the Hugging Face Hub, about 0.7 GB in all.** It
 needs ``pip install torch sentence-transformers pandas matplotlib`` and a CSV file of texts and
 labels::
 

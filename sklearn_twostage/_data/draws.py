@@ -107,7 +107,7 @@ def merge_copies(weight: Floats, draws: Ints) -> tuple[Floats, Ints]:
     """
     rows = np.flatnonzero(weight)
     _, first, draw = np.unique(draws[rows], return_index=True, return_inverse=True)
-    merged = np.bincount(rows[first[draw]], weight[rows], len(weight))
+    merged = np.bincount(rows[first[draw]], weight[rows], len(weight)).astype(float)
     return merged, np.searchsorted(np.sort(first), first[draw])
 
 

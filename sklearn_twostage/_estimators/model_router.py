@@ -27,7 +27,7 @@ from .._learners.prior import PriorFit
 from .._learners.view import View
 from .._tasks.models import NO_ANSWER, Models
 from .._typing import Bools, Cost, Floats, Ints, Seed, Table
-from .buyer import MissingCostlyFeaturesError
+from .missing import MissingCostlyFeaturesError
 from .sequence import Sequential
 from .training import Training
 
