@@ -2,8 +2,8 @@
 Route texts among three language models
 =======================================
 
-**This example downloads three pretrained models from the Hugging Face Hub, about 0.7 GB in all.** It
-needs ``pip install torch sentence-transformers pandas matplotlib`` and a CSV file of texts and
+**This example downloads three pretrained models from the Hugging Face Hub, about 0.7 GB in all.**
+It needs ``pip install torch sentence-transformers pandas matplotlib`` and a CSV file of texts and
 labels::
 
     python model_cascade.py reviews.csv --text-column review --label-column stars

@@ -145,9 +145,10 @@ class HingeBlock:
         return coefs
 
     def _guide(self, rows: Ints, weight: Floats, start: Floats | None) -> Floats:
-        mass = np.zeros((len(self.y), len(self.task.classes)))
-        mass[rows, self.y[rows]] = weight[rows] / self.weight[rows].sum()
-        return fit_softmax(self.features, mass, self.guide_alpha, start=start, tol=1e-3)
+        mass = np.zeros((len(rows), len(self.task.classes)))
+        mass[np.arange(len(rows)), self.y[rows]] = weight[rows] / self.weight[rows].sum()
+        features = self.features if len(rows) == len(self.y) else self.features[rows]
+        return fit_softmax(features, mass, self.guide_alpha, start=start, tol=1e-3)
 
     def on_all_rows(self, link: Link, emphasis: Floats | float) -> Link:
         """Refit the logistic regression of a link that was fitted on a sample."""

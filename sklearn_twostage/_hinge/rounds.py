@@ -20,6 +20,9 @@ from .router import soft_routes
 
 #: The rounds are kept if they lower the held-out risk by this many standard errors.
 _EVIDENCE = 1.0
+#: On a large table, a round that lowers the risk by less than this share is the last. Each gains
+#: far less than the one before.
+_PROGRESS = 0.03
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,8 @@ class GainTrainer:
                 break
             current = proposed
             history.append(new_risk)
+            if self.sample is not self.problem and new_risk > (1 - _PROGRESS) * history[-2]:
+                break
         return current, history
 
     def _refit(self, kept: _Round, costs: Floats) -> tuple[list[Head], int]:

@@ -27,7 +27,7 @@ _MAX_BOOSTED_CLASSES, _MAX_BOOSTED_COLUMNS = 30, 1000
 #: Each learner fits on at most so many rows that its largest array has this many cells. It only
 #: predicts the other rows. Trees gain the most from further rows, and so get the most.
 _JUMP_CELLS, _ADDITIVE_CELLS, _KERNEL_CELLS = 10**6, 5 * 10**6, 2 * 10**7
-_BOOSTED_ROWS, _FOREST_ROWS = 300_000, 30_000
+_BOOSTED_ROWS, _FOREST_ROWS = 300_000, 20_000
 #: No learner is held to fewer rows than this, however wide the table.
 _LEAST_ROWS = 5000
 #: The extra trees of each training set, and how many sets' trees answer new rows together.

@@ -37,7 +37,7 @@ _ENOUGH_COLUMNS = 20
 #: gains fade by this factor a round.
 _FAVOURITES, _DECAY = 3, 0.8
 #: More rows than this hardly improve the splits. The leaves' values always use all rows.
-_MAX_TREE_ROWS = 10_000
+_MAX_TREE_ROWS = 7000
 #: Splits are chosen on at most this many random mixtures of the classes' gradients.
 _SKETCH = 6
 #: Stop once this share of the most trees has lowered the held-out loss by less than this share.
