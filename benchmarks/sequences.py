@@ -7,6 +7,7 @@
 FOLDER holds ``<name>.csv.gz`` files with a ``target`` column, and a ``groups.json`` that gives each
 table's ``task``, its ``cheap`` and ``categorical`` columns, its ``groups``, their relative
 ``prices``, three prices ``c`` of all groups together and, for classes, each one's ``miss_costs``.
+The first command needs lightgbm.
 """
 
 import argparse
@@ -146,13 +147,55 @@ class Chain:
         return to_go[1].mean(), seconds, stages[best][1][0].mean() + bills[best]
 
 
+def groups_on_the_way(node, group_of, asked=frozenset()):
+    """Yield each leaf of one of LightGBM's trees, with the groups that lead to it."""
+    if "split_feature" not in node:
+        yield node.get("leaf_index", 0), asked - {None}
+        return
+    for side in ("left_child", "right_child"):
+        yield from groups_on_the_way(
+            node[side], group_of, asked | {group_of[node["split_feature"]]}
+        )
+
+
+def cegb(chain):
+    """Return the risk of LightGBM's cost-efficient boosting. A row pays for each group it meets."""
+    from lightgbm import LGBMClassifier, LGBMRegressor
+
+    problem, third = chain.problem, len(chain.X) // 3
+    owner = {column: group for group, columns in problem.groups.items() for column in columns}
+    group_of = [owner.get(column) for column in chain.X]
+    penalties = [problem.prices[g] / len(problem.groups[g]) if g else 0 for g in group_of]
+
+    def risk(tradeoff, X, y, new, truth):
+        model = (LGBMRegressor if chain.numbers else LGBMClassifier)(
+            num_leaves=15, cegb_tradeoff=tradeoff, cegb_penalty_feature_lazy=penalties
+        )
+        model.set_params(verbose=-1, n_jobs=1).fit(X, y)
+        leaves, met = model.predict(new, pred_leaf=True), dict.fromkeys(problem.groups, False)
+        for k, tree in enumerate(model.booster_.dump_model()["tree_info"]):
+            for leaf, groups in groups_on_the_way(tree["tree_structure"], group_of):
+                met |= {group: met[group] | (leaves[:, k] == leaf) for group in groups}
+        answer = model.predict(new)
+        if not chain.numbers:
+            answer = (model.predict_proba(new) @ problem.matrix).argmin(axis=1)
+        spend = sum(problem.prices[group] * np.mean(rows) for group, rows in met.items())
+        return problem.loss(truth, answer).mean() + spend
+
+    inner = chain.X[third:], problem.y[third:], chain.X[:third], problem.y[:third]
+    best = min(2.0 ** np.arange(-2, 6), key=lambda tradeoff: risk(tradeoff, *inner))
+    return risk(best, chain.X, problem.y, chain.new, problem.truth)
+
+
 def tables(args):
     rows = {}
     for name, entry in json.loads(Path(args.folder, "groups.json").read_text()).items():
         if (entry["task"] == "regression") == args.regression and name in (args.sets or [name]):
             problems = [Problem(args.folder, name, entry, seed) for seed in range(3)]
-            rows[name] = np.mean([(*ours(p), *Chain(p).risks()) for p in problems], axis=0)
-    result = pd.DataFrame(rows, ["ours", "ours s", "chain", "chain s", "fixed"]).T
+            rows[name] = np.mean(
+                [(*ours(c.problem), *c.risks(), cegb(c)) for c in map(Chain, problems)], axis=0
+            )
+    result = pd.DataFrame(rows, ["ours", "ours s", "chain", "chain s", "fixed", "CEGB"]).T
     result["ratio"] = result.ours / result.chain
     print(result.round(4).to_string())
     print(
