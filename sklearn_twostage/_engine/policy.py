@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from .prices import Prices
 _LOSS_EVIDENCE, _SURPRISE_EVIDENCE = 1.28, 2.0
 #: In a sequence the search has vouched for the edge, and closing it cuts off all that follows.
 _SEQUENCE_EVIDENCE = 0.5
+
+#: For each node, a router that has no models yet, and its regressors on the held-out rows.
+Designs: TypeAlias = dict[Node, tuple[GainRouter, Design]]
 
 
 class Router(Protocol):
@@ -45,17 +48,23 @@ class Policy:
 
 
 def fit_routers(
-    graph: Graph, table: HeldOut, prices: Prices, seed: int
+    graph: Graph, table: HeldOut, prices: Prices, seed: int, designs: Designs | None = None
 ) -> tuple[dict[int, GainRouter], list[Outlook]]:
-    """Return the routers, and the held-out outlook from each node."""
+    """Return the routers, and the held-out outlook from each node.
+
+    ``designs`` collects what the routers read, for a caller that fits them again to other gains.
+    """
     routers = {}
 
     def fit(node: Node, edges: list[Gains]) -> Floats:
         if not table.weights[node].any():
             return np.zeros((len(table.y), len(edges)))
-        routers[graph.nodes.index(node)], gains = _fit_router(
-            table, node, edges, seed, len(graph.nodes[-1]) > 1
-        )
+        known = {} if designs is None else designs
+        if node not in known:
+            known[node] = _design(table, node, seed)
+        blank, design = known[node]
+        models, reference, gains = _fit_gains(table, design, edges, seed, len(graph.nodes[-1]) > 1)
+        routers[graph.nodes.index(node)] = replace(blank, models=models, reference=reference)
         return gains
 
     return routers, induct(graph, table, prices, fit)
@@ -73,17 +82,21 @@ def without_unvisited(policy: Policy, outlooks: list[Outlook]) -> Policy:
     return Policy(graph, [policy.stages[k] for k in kept], routers)
 
 
-def _fit_router(
-    table: HeldOut, node: Node, edges: list[Gains], seed: int, sequential: bool
-) -> tuple[GainRouter, Floats]:
+def _design(table: HeldOut, node: Node, seed: int) -> tuple[GainRouter, Design]:
     view, weight = table.views[node], table.weights[node]
     doubt = table.task.doubt(view.routed_on)
     neighbourhoods = Neighbourhoods(view.columns, weight, seed)
     typical_error = max(float(np.average(doubt.loss, weights=weight)), 1e-6)
     design = Design.of(view.columns, doubt, neighbourhoods, typical_error)
+    return GainRouter(neighbourhoods, typical_error, []), design
 
+
+def _fit_gains(
+    table: HeldOut, design: Design, edges: list[Gains], seed: int, sequential: bool
+) -> tuple[list[GainModel | None], GainModel | None, Floats]:
+    """Return each edge's model, the one that the others build on, and the held-out gains."""
     models: list[GainModel | None] = [None] * len(edges)
-    predicted = np.zeros((len(weight), len(edges)))
+    predicted = np.zeros((len(table.y), len(edges)))
     evidence = _SEQUENCE_EVIDENCE if sequential else _SURPRISE_EVIDENCE
     # Branches of a sequence often meet again, so their gains differ far less than either varies.
     # The best edge goes first, and the others learn only their difference from it.
@@ -92,7 +105,7 @@ def _fit_router(
         known = edges[k].weight > 0
         if not known.any():
             continue
-        edge, base = Gains(*(part[known] for part in edges[k])), np.zeros(len(weight))
+        edge, base = Gains(*(part[known] for part in edges[k])), np.zeros(len(known))
         target, draws = edge.target, table.draws[known]
         if reference is not None:
             base, other = predicted[:, reference], edges[reference]
@@ -116,5 +129,4 @@ def _fit_router(
                 predicted[~known, k] = base[~known] + model(design.take(~known))
             if reference is None and len(edges) > 1 and sequential:
                 reference = k
-    shared = None if reference is None else models[reference]
-    return GainRouter(neighbourhoods, typical_error, models, shared), predicted
+    return models, None if reference is None else models[reference], predicted

@@ -22,6 +22,10 @@ from .._learners.stage import Planner, Stage, side_by_side
 from .._learners.view import View
 from .._typing import Bools, Floats, Matrix
 
+#: From this many rows on, the built-in learners are mostly inside NumPy, which frees the
+#: interpreter. Threads then save the start of new processes, and the copy of the table.
+_THREADED_ROWS = 50_000
+
 
 @dataclass
 class Training:
@@ -101,7 +105,8 @@ class Training:
                 plan = self.plan(template if raw else None, table, targets, self.seed)
                 plans[node] = plan, raw, weight, place
         jobs = [job for plan, *_ in plans.values() for own in plan.jobs for job in own]
-        pieces = iter(run_jobs(jobs, self.n_jobs, self.log))
+        is_large = len(self.data.y) >= _THREADED_ROWS and self.templates == (None, None)
+        pieces = iter(run_jobs(jobs, self.n_jobs, self.log, "threads" if is_large else None))
         for node, (plan, raw, weight, place) in plans.items():
             predictor, output, tested = plan.finish(
                 [[next(pieces) for _ in own] for own in plan.jobs]

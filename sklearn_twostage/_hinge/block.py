@@ -30,7 +30,7 @@ class CrossFit:
     solutions: list[HingeSolution]
     link: Link
     logits: Floats
-    guides: list[Floats]  # the guide of each fold, and then of all rows
+    guides: list[Floats]  # the logistic regression of each fold
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class HingeBlock:
         scores, tested = self._held_out([solution.coef for solution in solutions], folds)
         weight = self.weight * self.known * emphasis
         guides = self._guides(folds, weight, previous) if self.link_kind == "guided" else []
-        guide = (guides[-1], self._held_out(guides[:-1], folds)[0]) if guides else None
+        guide = (np.mean(guides, axis=0), self._held_out(guides, folds)[0]) if guides else None
         weight = weight * tested
         rows = (scores, self.features, self.y, weight)
         fit = CrossFit(
@@ -137,9 +137,9 @@ class HingeBlock:
         return scores / np.maximum(count, 1)[:, None], count > 0
 
     def _guides(self, folds: Folds, weight: Floats, previous: CrossFit | None) -> list[Floats]:
-        """Return a logistic regression's coefficients for each fold, and then for all rows."""
+        """Return a logistic regression's coefficients for each fold."""
         coefs: list[Floats] = []
-        for rows in [*(train for train, _ in folds), np.arange(len(self.y))]:
+        for rows, _ in folds:
             start = previous.guides[len(coefs)] if previous else coefs[-1] if coefs else None
             coefs.append(self._guide(rows, weight, start))
         return coefs
@@ -150,8 +150,8 @@ class HingeBlock:
         features = self.features if len(rows) == len(self.y) else self.features[rows]
         return fit_softmax(features, mass, self.guide_alpha, start=start, tol=1e-3)
 
-    def on_all_rows(self, link: Link, emphasis: Floats | float) -> Link:
-        """Refit the logistic regression of a link that was fitted on a sample."""
+    def on_all_rows(self, link: Link, emphasis: Floats | float = 1.0) -> Link:
+        """Refit the logistic regression of a cross-fitted link."""
         if link.guide is None:
             return link
         weight = self.weight * self.known * emphasis

@@ -8,7 +8,7 @@ import numpy as np
 from .._engine.gain import GainRouter, gain_advantage
 from .._engine.graph import Graph
 from .._engine.held_out import HeldOut, z_score
-from .._engine.policy import fit_routers
+from .._engine.policy import Designs, fit_routers
 from .._engine.prices import Prices
 from .._learners.features import ScoreFeatures, map_rows
 from .._learners.view import View
@@ -49,10 +49,11 @@ class GainTrainer:
         self.weights = (blocks[0].weight * tested)[:, None] * self.sample.known
         self.weight = self.weights[:, 0]
         self.columns, self.initial_output = self.sample.cheap_columns(slice(None)), fits[0].logits
+        self._designs: Designs = {}  # the router reads the same columns and doubt in every round
         self.initial = self._with_router(fits, None)
         # The router's frozen view of the first stage comes from the rows that the router saw.
         reference = blocks[0].solve(start=fits[0].solutions[-1])
-        self.initial_head = Head(reference.coef, fits[0].link)
+        self.initial_head = Head(reference.coef, blocks[0].on_all_rows(fits[0].link))
         self.log("fitted the gain router")
         self._separate: tuple[list[Head], int] | None = None
 
@@ -83,7 +84,7 @@ class GainTrainer:
             flexible=isinstance(self.sample.feature_maps[0], ScoreFeatures),
         )
         free = Prices(np.zeros((len(first.y), graph.n_groups)))  # a star's gains ignore prices
-        routers, outlooks = fit_routers(graph, table, free, self.problem.seed)
+        routers, outlooks = fit_routers(graph, table, free, self.problem.seed, self._designs)
         return _Round(fits, self._errors(fits), routers.get(0), outlooks[0].gains, trained_for)
 
     def _alternate(self, costs: Floats) -> tuple[_Round, list[float]]:
@@ -134,8 +135,7 @@ class GainTrainer:
         for stage, (block, fit) in enumerate(zip(self.problem.blocks, kept.fits, strict=True)):
             own = emphasis(routes, stage)
             solutions.append(block.solve(own, fit.solutions[-1]))
-            link = fit.link if self.sample is self.problem else block.on_all_rows(fit.link, own)
-            heads.append(Head(solutions[-1].coef, link))
+            heads.append(Head(solutions[-1].coef, block.on_all_rows(fit.link, own)))
         in_folds = [found for fit in self.initial.fits for found in fit.solutions]
         return heads, sum(found.n_iter for found in solutions + in_folds)
 

@@ -86,7 +86,10 @@ Job: TypeAlias = Callable[[], Piece]
 
 
 def run_jobs(
-    jobs: Sequence[Callable[[], Any]], n_jobs: int | None, log: Callable[[str], Any] = str
+    jobs: Sequence[Callable[[], Any]],
+    n_jobs: int | None,
+    log: Callable[[str], Any] = str,
+    prefer: str | None = None,
 ) -> list[Any]:
     """Run jobs in one flat batch, so that joblib can share the cores out among them."""
 
@@ -96,7 +99,8 @@ def run_jobs(
             log(f"starting job {number} of {len(jobs)}")
             yield delayed(job)()
 
-    return Parallel(n_jobs=n_jobs, pre_dispatch="n_jobs", batch_size=1)(calls()) if jobs else []
+    parallel = Parallel(n_jobs=n_jobs, prefer=prefer, pre_dispatch="n_jobs", batch_size=1)
+    return parallel(calls()) if jobs else []
 
 
 def assemble(pieces: Iterable[Piece], targets: Targets) -> tuple[Scorer, Floats, Bools]:
