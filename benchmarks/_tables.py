@@ -70,7 +70,7 @@ def packaged_tables() -> list[Table]:
 
 
 def fresh_tables() -> list[Table]:
-    """Return the tables that are kept out of development, with a random half of each costly."""
+    """Return the ten further tables, with a random half of each costly."""
     tables = []
     for name in FRESH:
         X, y = _from_keel(name)
