@@ -36,6 +36,8 @@ import pandas as pd
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_predict, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_twostage import ModelRouter, neural
 
@@ -214,7 +216,8 @@ def route(encoders, embeddings, train, texts, labels, costs, shares):
     """Print a line for each cost. Return the chosen models, with shape (cost, text)."""
     heads, logged, losses = {}, {}, pd.DataFrame()
     for name, known in embeddings.items():
-        heads[name] = LogisticRegression(C=10, max_iter=1000).fit(known, train[1])
+        stretch = FunctionTransformer(lambda vectors: 3 * vectors)  # this weakens the penalty
+        heads[name] = make_pipeline(stretch, LogisticRegression(max_iter=1000)).fit(known, train[1])
         folds = KFold(5, shuffle=True, random_state=0)
         proba = cross_val_predict(heads[name], known, train[1], cv=folds, method="predict_proba")
         logged[name] = outputs_of(name, heads[name].classes_, proba)

@@ -13,7 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_twostage import OptimalQuantizer, TwoStageClassifier, cost_path
 from sklearn_twostage.oracles import SlantedSigmoidTask
@@ -21,7 +21,8 @@ from sklearn_twostage.oracles import SlantedSigmoidTask
 stage = make_pipeline(
     StandardScaler(),
     make_union("passthrough", OptimalQuantizer(encode="onehot-dense")),
-    LogisticRegression(C=100, solver="newton-cholesky"),
+    FunctionTransformer(lambda features: 10 * features),  # a hundredth of the usual penalty
+    LogisticRegression(solver="newton-cholesky"),
 )
 templates = {
     "hinge_c router": TwoStageClassifier(

@@ -174,10 +174,14 @@ def scores_pairs(classifier: Any) -> bool:
     return getattr(classifier, "decision_function_shape", None) == "ovo"
 
 
+_POLARS_LEVELS = ("Categorical", "Enum")
+
+
 def types_of(table: Table) -> dict[Any, Any]:
     """Return the type of each categorical column, and in pandas of booleans and numbers too."""
     if is_frame(table) and not is_pandas(table):
-        return {name: kind for name, kind in table.schema.items() if hasattr(kind, "categories")}
+        schema = table.schema.items()
+        return {name: kind for name, kind in schema if type(kind).__name__ in _POLARS_LEVELS}
     kinds = table.dtypes.items() if is_pandas(table) else ()
     return {name: kind for name, kind in kinds if kind.name == "category" or kind.kind in "biuf"}
 

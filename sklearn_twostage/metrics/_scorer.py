@@ -99,6 +99,7 @@ class _RiskScorer:
     # TunedThresholdClassifierCV takes a scorer apart, and calls this with predictions alone.
     _sign = -1
     _kwargs: ClassVar[dict[str, Any]] = {}
+    _get_metadata_request = get_metadata_routing  # its name in scikit-learn 1.6
 
     def _score_func(self, y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
         """Return the mean error cost. The spend is the same at every threshold."""

@@ -212,7 +212,7 @@ def test_a_frozen_classifier_may_know_more_or_fewer_classes_but_not_only_others(
     [
         LogisticRegression(),
         make_pipeline(StandardScaler(), LogisticRegression()),
-        GridSearchCV(LogisticRegression(), {"C": [1.0]}, cv=2),
+        GridSearchCV(LogisticRegression(), {"tol": [1e-4]}, cv=2),
     ],
     ids=lambda stage: type(stage).__name__,
 )

@@ -208,7 +208,7 @@ def in_polars(names):
 )
 def test_stage_of_the_users_gets_z_as_it_was_in_fit(cheap_form, fitted, given):
     def answers(cheap, costly, again):
-        model = linear(second_stage=LogisticRegression(solver="liblinear"), cv=2)
+        model = linear(second_stage=LogisticRegression(solver="newton-cholesky"), cv=2)
         return model.fit(cheap, costly, Y).stage_proba(cheap, again, option=1)
 
     cheap, costly = ARRAY[:, :2], ARRAY[:, 2:]
