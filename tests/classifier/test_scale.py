@@ -18,7 +18,7 @@ from classifier_tasks import (
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
-from sklearn_twostage import MultiStageClassifier, TwoStageClassifierCV
+from sklearn_twostage import MultiStageClassifier, TwoStageClassifier, TwoStageClassifierCV
 
 TABLE, Y = one_table(200)
 
@@ -143,3 +143,25 @@ def test_verbose_reports_progress_and_changes_nothing(router, capsys):
     assert len(lines) > 2
     assert all(line.startswith("[TwoStageClassifier]") for line in lines)
     assert_same_model(loud, quiet, TABLE)
+
+
+def test_a_large_table_is_sampled_and_gives_the_same_model_on_threads(monkeypatch):
+    for limit in (
+        "_estimators.training._THREADED",
+        "_learners.blend._LEAST",
+        "_learners.blend._FOREST",
+    ):
+        monkeypatch.setattr(f"sklearn_twostage.{limit}_ROWS", 500)
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(1000, 2))
+    y = table.sum(axis=1) > 0
+    one, two = (
+        TwoStageClassifier(0.1, costly_features=[1], cv=2, n_jobs=n_jobs, random_state=0).fit(
+            table, y
+        )
+        for n_jobs in (1, 2)
+    )
+    new = rng.normal(size=(2000, 2))
+    np.testing.assert_array_equal(one.predict_proba(new), two.predict_proba(new))
+    # Z settles every row, so it pays exactly where the first stage errs more than once in ten.
+    assert np.mean(one.defer(new) == (np.abs(new[:, 0]) < 1.2816)) > 0.9

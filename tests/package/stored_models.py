@@ -44,6 +44,9 @@ POLARS = pl.DataFrame(
     {name: FRAME[name].tolist() for name in ("a", "b", "z", "w", "word", "level", "flag")}
 ).with_columns(pl.col("level").cast(pl.Categorical), day=FRAME["day"].to_numpy())
 WIDE = sparse.hstack([NUMBERS, sparse.eye(N)], format="csr")
+# Z helps only in a box, whose edges a router's ridge can't follow. Elsewhere y is noise.
+LONG = rng.uniform(-1, 1, (800, 4))
+IN_BOX = 1 * (np.where((LONG[:, :2] > -0.3).all(axis=1), LONG[:, 2], rng.normal(size=800)) > 0)
 MATRIX = pd.DataFrame([[0, 1, 4], [2, 0, 1], [3, 1, 0]], *[["low", "mid", "high"]] * 2)
 
 
@@ -80,6 +83,7 @@ def cases():
         "second_stage": FrozenEstimator(LogisticRegression().fit(NUMBERS, TWO)),
     }
     tree = DecisionTreeClassifier(max_depth=3)
+    trees = {"first_stage": tree, "second_stage": DecisionTreeClassifier(max_depth=5), "cv": 2}
     apart = {"X": PLAIN[["a", "b"]], "Z": PLAIN[["z", "w"]]}
 
     def model(settings, **changes):
@@ -90,6 +94,7 @@ def cases():
         "default, options, cost matrix": case(
             model(shared | options, cost_matrix=MATRIX, cv=2), y=THREE
         ),
+        "router with a forest": case(model(shared | trees), LONG, IN_BOX),
         "default, few rows": case(model(shared), NUMBERS[:30], TWO[:30]),
         "polars": case(model(linear, costly_features=["z", "w"]), POLARS, THREE),
         "separate Z": case(model(linear, costly_features=None), **apart),
