@@ -85,7 +85,7 @@ def _against_best(edges: list[Gains], prices: Floats) -> list[Gains]:
 
     So the ups and downs of the best edge are taken out of all, and the noise they share with them.
     """
-    means = [edge.weight @ edge.target / max(edge.weight.sum(), 1e-300) for edge in edges]
+    means = [edge.weight @ edge.target / np.maximum(edge.weight.sum(), 1e-300) for edge in edges]
     best = int((means - prices.mean(axis=0)).argmax())
     swing = np.where(edges[best].weight > 0, edges[best].target - means[best], 0)
     return [edge._replace(target=edge.target - swing) for edge in edges]

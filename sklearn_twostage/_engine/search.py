@@ -240,7 +240,7 @@ class Search:
         if (key := (node, weight.tobytes())) not in self._ridges:
             view, weight = self.table.views[node], weight / weight[weight > 0].mean()
             doubt = self.table.task.doubt(view.output)
-            scale = np.sqrt(doubt.loss / max(doubt.loss.mean(), 1e-12))[:, None]
+            scale = np.sqrt(doubt.loss / np.maximum(doubt.loss.mean(), 1e-12))[:, None]
             local = scale * np.hstack([view.columns[:, -_ROUTER_COLUMNS:], doubt.belief])
             design = np.hstack([doubt.basis, local])
             sizes = doubt.basis.shape[1], local.shape[1]

@@ -346,7 +346,7 @@ class BudgetedDeferral(Limit):
             return
         used = claims.used(self._cutoff_)
         # Less than one row's use is left over, unless identical rows stand at the cut-off.
-        if allowance - used > max(allowance / 5, 10 * claims.most * claims.weight.max()):
+        if allowance - used > max(allowance / 5, 10 * claims.most * float(claims.weight.max())):
             warn_caller(
                 f"Only {used / allowance:.0%} of the budget can be used, because the next rows in "
                 "line have identical cheap columns, and so share one decision. Add a cheap "

@@ -102,7 +102,7 @@ class Claims:
         """Lower the cut-off until the next claim would exceed the allowance."""
         if allowance < 0:
             return Cutoff(np.inf)
-        allowance += 1e-12 * self.most * self.weight.sum()
+        allowance += 1e-12 * self.most * float(self.weight.sum())
         load, order = self.load, np.lexsort((self.amount, -self.priority))
         over = np.cumsum(load[order]) > allowance
         if not over.any():
@@ -124,7 +124,7 @@ class Claims:
         if budget >= self.most:
             return np.inf
         one_row = one_row or self.one_draw
-        in_rows = budget / self.most * (self.weight.sum() / one_row + 1) - 1
+        in_rows = budget / self.most * (float(self.weight.sum()) / one_row + 1) - 1
         return round(in_rows, 9) * one_row * self.most
 
     def with_confidence(self, budget: float, confidence: float) -> float:
@@ -159,10 +159,10 @@ def training_shift(seen: Claims, unseen: Claims, budget: float) -> float:
 
     Both are taken at the cut-off at which the new rows use the budget.
     """
-    cutoff = unseen.cutoff(budget * unseen.weight.sum())
+    cutoff = unseen.cutoff(budget * float(unseen.weight.sum()))
     one_row = unseen.one_draw  # the row at the cut-off counts as passing: see on_average
     new = (unseen.used(cutoff) + one_row * unseen.most) / (unseen.weight.sum() + one_row)
-    return seen.used(cutoff) / seen.weight.sum() - new
+    return float(seen.used(cutoff) / seen.weight.sum() - new)
 
 
 def rows_needed(share: float, confidence: float | None) -> int:

@@ -252,7 +252,7 @@ class GuaranteedRecall(Limit):
 
         # The purchases are fixed first, so the last threshold is an order statistic. A miss is
         # then a claim on the allowance, and the rows that are dearest to find get theirs.
-        missed = (allowance + misses.one_draw / 2) / misses.weight.sum()
+        missed = (allowance + misses.one_draw / 2) / float(misses.weight.sum())
         aim = Aim(label, missed, guiding, by_labels=self.confidence is None)
         moves = not self._wraps("budget") and (pilot is not None or aim.extra(survey) > 0)
         self._rerouting_ = reroute(survey, aim, draw_seed(rng)) if moves else None

@@ -186,15 +186,16 @@ def _block(
         link_kind = "temperature"
     elif recipe.router == "gain" and feature_map is not None and feature_map.kernel_map is None:
         link_kind = "guided"
-    guide_alpha = 2 / data.weight.sum()  # with two classes, C=1 in LogisticRegression
+    total = float(data.weight.sum())
+    guide_alpha = 2 / total  # with two classes, C=1 in LogisticRegression
     if not isinstance(recipe.alpha, str):
         alpha = guide_alpha = float(recipe.alpha)
     elif link_kind == "pooled":
-        alpha = 1 / data.weight.sum()  # a few features, already out of fold, can hardly overfit
+        alpha = 1 / total  # a few features, already out of fold, can hardly overfit
     else:
         rows = np.flatnonzero(known)[:10_000]
         patterns = np.unique(fingerprints(features[rows], 0) + np.pi * data.y[rows])
-        alpha = min(1e-3, 1 / data.weight.sum()) if len(patterns) < FEW_ROWS else np.nan
+        alpha = min(1e-3, 1 / total) if len(patterns) < FEW_ROWS else np.nan
     n_rows, width = features.shape
     solver = _choose_solver(
         recipe.solver, n_rows, width, len(data.classes), sparse.issparse(features)

@@ -26,7 +26,7 @@ class SurrogateTrainer:
             columns = problem.cheap_columns(slice(None))
             neighbourhoods = Neighbourhoods(columns, first.weight, problem.seed)
         # The router weighs differences of losses, which are far smaller than the losses.
-        alpha = 0.1 * min(first.alpha, 1 / first.weight.sum())
+        alpha = 0.1 * min(first.alpha, 1 / float(first.weight.sum()))
         view = View(self.initial_head.logits(first.features), columns, first.features)
         self.learner = SurrogateLearner(
             view, first.task, neighbourhoods, first.weight * first.known, alpha

@@ -57,7 +57,8 @@ def fit_link(
     """
     # Scores of unit size let one penalty serve every alpha. They are not centred: a hinge that
     # is almost constant must not have its rounding error magnified.
-    scale = max(np.sqrt(weight @ (scores**2).mean(axis=1) / max(weight.sum(), 1e-12)) or 1, 1e-12)
+    mean_square = weight @ (scores**2).mean(axis=1) / np.maximum(weight.sum(), 1e-12)
+    scale = max(np.sqrt(mean_square) or 1, 1e-12)
     terms, start, floor, coef = [scores / scale], [1.0], None, None
     penalty = 0.1 if held_out or kind == "temperature" else 1e-3
     if kind == "pooled":

@@ -68,7 +68,7 @@ def with_levels(
             held_out[test] = effects[level[test]]
         removed = weight * held_out * (2 * residual - held_out)
         enough = _LEAST_SHARE * weight @ residual**2, _EVIDENCE * np.linalg.norm(removed)
-        if removed.sum() > max(enough):
+        if removed.sum() > np.max(enough):
             scale = held_out.std()
             effects = _shrunk_means(level, residual, weight, len(values))
             levels.append(LevelEffects(j, values, effects / scale))

@@ -27,7 +27,7 @@ def logistic_jobs(columns: Matrix, targets: Targets) -> list[Job]:
 
 def _fit(columns: Matrix, targets: Targets, fold: tuple[Ints, Ints] | None) -> Piece:
     train = np.arange(len(targets.y)) if fold is None else fold[0]
-    total = targets.weight.sum()
+    total = float(targets.weight.sum())
     mass = np.zeros((len(train), len(targets.classes)))
     mass[np.arange(len(train)), targets.y[train]] = targets.weight[train] / total
     # This penalty is a standard normal prior on each coefficient.

@@ -60,7 +60,7 @@ class _LogLoss:
         logits -= logits.max(axis=0)
         proba = np.exp(logits)
         total = proba.sum(axis=0)
-        return self.weight @ (np.log(total) - logits[self.truth]), proba / total
+        return float(self.weight @ (np.log(total) - logits[self.truth])), proba / total
 
     def derivatives(self, proba: Floats) -> tuple[Floats, Floats]:
         shared, mass = self.shared, proba * self.weight
@@ -142,7 +142,7 @@ def pool_probabilities(
     floors = floor * class_shares(y, weight, held_out[0].shape[1])
     terms = [np.log(proba + floors) for proba in held_out]
     pool = fit_pool(terms, y, weight, start=[1 / len(terms)] * len(terms), penalty=penalty)
-    kept = np.flatnonzero(pool.coef >= min(_LEAST_WEIGHT, pool.coef.max())).tolist()
+    kept = np.flatnonzero(pool.coef >= np.minimum(_LEAST_WEIGHT, pool.coef.max())).tolist()
     if len(kept) < len(terms):
         start = pool.coef[kept] * pool.coef.sum() / pool.coef[kept].sum()
         pool = fit_pool([terms[k] for k in kept], y, weight, start=list(start), penalty=penalty)

@@ -92,7 +92,8 @@ class PurchaseLog:
 
     def columns(self, groups: Sequence[int], rows: Bools) -> Matrix:
         parts = [columns[rows] for encoder, columns in self.blocks(groups) if encoder]
-        return side_by_side(parts + ([] if self.hint is None else [self.hint[rows]]), rows.sum())
+        hint = [] if self.hint is None else [self.hint[rows]]
+        return side_by_side(parts + hint, int(rows.sum()))
 
     def among(self, groups: Sequence[int], rows: Bools) -> Records:
         """Return some of the rows that have these groups, with all their columns."""

@@ -67,7 +67,7 @@ class Scout:
         table = np.hstack([*ranks, smooth[:, :_MAX_OUTPUTS]], dtype=np.float32)
         change = self._trees(table, weight, folds) - smooth
         agreement = weight @ (change * (self.target - smooth)).sum(axis=1)
-        share = agreement / max(weight @ (change**2).sum(axis=1), 1e-12)
+        share = agreement / np.maximum(weight @ (change**2).sum(axis=1), 1e-12)
         return smooth + np.clip(share, 0, 1) * change, columns
 
     def _ridge(self, basis: Floats, weight: Floats, folds: Folds) -> Floats:

@@ -35,7 +35,7 @@ class Labels:
     @property
     def row_mass(self) -> float:
         """The mass of one observation. Weights count observations, unless some are below 1."""
-        return float(min(self.weight.min(), 1.0) / self.weight.sum())
+        return float(self.weight.min(initial=1.0) / self.weight.sum())
 
 
 @dataclass(frozen=True)
@@ -149,8 +149,8 @@ def _condense(values: Floats, labels: Labels, grid_size: int, n_passes: int = 3)
     if len(values) <= n_ranges:
         return _Pooled(values, values, labels)
     ranges = _ranges(values, n_ranges)
-    sums = np.bincount(ranges * n_classes + labels.codes, labels.weight, n_ranges * n_classes)
-    sums = sums.reshape(n_ranges, n_classes)
+    cells = ranges * n_classes + labels.codes
+    sums = np.bincount(cells, labels.weight, n_ranges * n_classes).reshape(n_ranges, n_classes)
     low, high = np.full(n_ranges, np.inf), np.full(n_ranges, -np.inf)
     with np.errstate(invalid="ignore"):  # the range of the missing values becomes NaN
         np.minimum.at(low, ranges, values)

@@ -142,7 +142,7 @@ class JointSearch:
         """Drop the features and the levels that gain nothing."""
         for j in list(levels):
             others = {i: level for i, level in levels.items() if i != j}
-            n_levels = levels[j].max()
+            n_levels = int(levels[j].max())
             if n_levels:
                 contexts = self._contexts(others)
                 level, new_risk = self._best_levels(j, levels[j], contexts, n_levels, bin_risk)

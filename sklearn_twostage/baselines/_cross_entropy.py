@@ -158,7 +158,7 @@ class CrossEntropyTwoStage(KernelBaseline):
             for j, rows in enumerate(bought.T)
         ]
         self._features_, self._initial_coef_ = maps[0], coefs[0]
-        router_alpha = 0.1 * min(alpha, 1 / data.weight.sum())
+        router_alpha = 0.1 * min(alpha, 1 / float(data.weight.sum()))
         learner = SurrogateLearner(
             self._view(matrices[0]), data.task, None, data.weight, router_alpha
         )
@@ -176,7 +176,7 @@ class CrossEntropyTwoStage(KernelBaseline):
                 losses[rows, stage] -= log_proba[np.arange(len(log_proba)), data.y[rows]]
             losses = counted(losses, factors)
             router = learner.fit(losses, available, router)
-            penalty = alpha / 2 * sum((coef**2).sum() for coef in coefs)
+            penalty = alpha / 2 * sum(float((coef**2).sum()) for coef in coefs)
             history.append(learner.objective(router, losses, available) + penalty)
             settled = len(history) > 1 and history[-2] - history[-1] < _TOL * history[-1]
             if settled or len(history) > max_rounds or not available[:, 1:].any():

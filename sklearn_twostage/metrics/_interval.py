@@ -29,8 +29,9 @@ def mean_interval(
     # If one row holds nearly all the weight, the interval grows without bound. Yet no weights can
     # move a mean outside the values, so uneven ones may widen the interval only up to their range.
     _, even_low, even_high = _student(values, np.ones(len(values)), confidence)
-    floor, ceiling = min(values.min(), even_low, mean), max(values.max(), even_high, mean)
-    return mean, float(max(low, floor)), float(min(high, ceiling))
+    floor = min(float(values.min()), even_low, mean)
+    ceiling = max(float(values.max()), even_high, mean)
+    return mean, max(low, floor), min(high, ceiling)
 
 
 def _student(values: Floats, weight: Floats, confidence: float) -> tuple[float, float, float]:

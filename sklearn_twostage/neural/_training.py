@@ -150,7 +150,7 @@ def _risks(network: TwoStageNetwork, rows: Rows) -> Floats:
 def _mean_and_variance(values: Floats, weight: Floats, draws: Ints) -> tuple[float, float]:
     """Return a weighted mean, and the square of its standard error."""
     share = weight / weight.sum()
-    mean = share @ values
+    mean = float(share @ values)
     return mean, (np.bincount(draws, share * (values - mean)) ** 2).sum()
 
 
@@ -179,6 +179,6 @@ def _inverse_temperature(logits: Floats, y: Ints, weight: Floats) -> float:
     def objective(log_factor: float) -> float:
         # The penalty keeps the factor near 1 when there are few rows, or no errors.
         log_proba = log_softmax(np.exp(log_factor) * logits, axis=1)
-        return log_factor**2 / len(y) - share @ _pick(log_proba, y)
+        return log_factor**2 / len(y) - float(share @ _pick(log_proba, y))
 
     return float(np.exp(minimize_scalar(objective, bounds=(-5, 5)).x))

@@ -46,7 +46,7 @@ def solve_cvxpy(bounds: Bounds, tol: float, max_iter: int | None) -> tuple[int, 
     if coef.value is None:
         raise _failure(f"the status {program.status!r}")
 
-    found = problem.centre(coef.value)
+    found = problem.centre(np.asarray(coef.value))
     bounds.offer_coef(found, problem.excess(found))
     multipliers = np.zeros(problem.weights.shape)
     for term, rows, constraint in hinges:
