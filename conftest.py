@@ -13,6 +13,22 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 collect_ignore = [] if find_spec("torch") else ["sklearn_twostage/neural", "doc/guide/neural.rst"]
 
 
+def _seed():
+    """Fix what an estimator without a random_state draws, so that no test fails by chance."""
+    import numpy as np  # not before OMP_NUM_THREADS is set
+
+    np.random.seed(0)  # noqa: NPY002
+
+
+def pytest_collectstart():
+    _seed()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    _seed()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Spare the garbage collector the imported libraries, which live to the end."""

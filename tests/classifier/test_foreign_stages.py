@@ -180,7 +180,7 @@ def test_a_stage_that_buys_is_refused_however_it_is_wrapped():
         TwoStageClassifierCV(
             [0.1], price=0.1, costly_features=[2], second_stage=GaussianNB(), cv=2
         ),
-        BudgetedDeferral(model(GaussianNB(), c=0.01), 0.1, cv=2),
+        BudgetedDeferral(model(GaussianNB(), c=0.01), 0.1, cv=2, random_state=0),
         ConfidenceCascade(costly_features=[2], second_stage=GaussianNB()),
         LearningToDefer(costly_features=[2], second_stage=GaussianNB()),
     ],
