@@ -18,6 +18,12 @@ _FOREST = ExtraTreesClassifier(max_features=0.5, min_samples_leaf=2, random_stat
 LEARNERS["blend"] = VotingClassifier([*LEARNERS.items(), ("forest", _FOREST)], voting="soft")
 
 
+def logistic_with(C, **params):
+    """From scikit-learn 1.10 on, the penalty is given as alpha."""
+    model = LogisticRegression(**params)
+    return model.set_params(**{"alpha": 1 / C} if hasattr(model, "alpha") else {"C": C})
+
+
 def on_raw_columns(learner):
     numeric = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler())
     one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)

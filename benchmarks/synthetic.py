@@ -12,10 +12,10 @@ from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+from _cascade import logistic_with
 from _rst import print_table
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 
@@ -35,7 +35,7 @@ def columns_and_bins():
 
 
 def binned_logistic():
-    logistic = LogisticRegression(C=C, solver="newton-cholesky")
+    logistic = logistic_with(C, solver="newton-cholesky")
     return make_pipeline(StandardScaler(), columns_and_bins(), logistic)
 
 

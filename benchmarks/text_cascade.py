@@ -13,9 +13,9 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from _cascade import logistic_with
 from scipy import stats
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import sklearn_twostage
@@ -51,7 +51,7 @@ def cascade_models(train, dev):
 
     def stage(n_blocks):
         known, held = np.hstack(train[:n_blocks]), np.hstack(dev[:n_blocks])
-        fits = [LogisticRegression(C=C, max_iter=1000).fit(known, train[2]) for C in (0.3, 1, 3, 9)]
+        fits = [logistic_with(C, max_iter=1000).fit(known, train[2]) for C in (0.3, 1, 3, 9)]
         return FrozenEstimator(min(fits, key=lambda fit: log_loss(dev[2], fit.predict_proba(held))))
 
     stages = {"first_stage": stage(1), "second_stage": stage(2)}
