@@ -29,14 +29,15 @@ from .missing import MissingCostlyFeaturesError, advice_for
 from .unwrap import Unwrapped, unwrap
 
 
-def _mean_of_known(costs: Floats, weight: Floats) -> float:
+def mean_of_known(costs: Floats, weight: Floats) -> float:
     """Average the rows' costs. Only a log of fixed models may be silent on some."""
     if (silent := np.isnan(costs) & (weight > 0)).any():
         problem = f"The loss of the chosen model is missing in {silent.sum()} of {len(costs)} rows"
         if not weight[~silent].any():
             raise ValueError(f"{problem}. Score rows that every model answered.")
         warn_caller(
-            f"{problem}, which the score leaves out. It is biased unless they are like the others.",
+            f"{problem}, which the score leaves out. It is biased unless they are like the "
+            "others. metrics.estimate_risk corrects for that.",
             topic="missing losses",
         )
     known = ~np.isnan(costs)
@@ -388,7 +389,7 @@ class Buyer(ABC):
                 topic="score without purchases",
             )
         total = task.cost(truth, self._decide(cheap, trace)) + prices.spend(trace.bought)
-        risk = _mean_of_known(total, weight)
+        risk = mean_of_known(total, weight)
         benchmark = task.benchmark(truth, weight)
         return 1 - float(risk) / benchmark if benchmark else float(risk == 0)  # as r2_score does
 

@@ -12,6 +12,7 @@ from .._data.costs import read_costs
 from .._data.header import listing
 from .._data.tables import is_pandas
 from .._data.warn import warn_caller
+from .._estimators.buyer import mean_of_known
 from .._estimators.unwrap import cheap_columns, unwrap
 from .._typing import Cost, Table
 from ._risk import error_costs, two_stage_risk
@@ -48,16 +49,16 @@ class _RiskScorer:
                 f"cost_matrix prices a classifier's errors, but a {type(model).__name__} is scored "
                 "by its own loss. Leave cost_matrix out of make_risk_scorer."
             )
-        outcome = trial.judge(model._trace(trial.shelf))
-        decision = outcome.decision
+        trace = model._trace(trial.shelf)
+        decision = model._decide(trial.shelf.cheap, trace)
         if thresholded is not None:  # it changes the answers, and none of the purchases
             decision = label_codes(thresholded.predict(X), model.classes_)
-        errors = trial.cost(decision)
+        errors = trial.task.cost(trial.truth, decision)
         if self.cost_matrix is not None:
             labels = None if is_pandas(self.cost_matrix) else model.classes_
             matrix = _on_rows(self.cost_matrix, trial.shelf.cheap)
             errors = error_costs(trial.y, model._answers(decision), matrix, labels, trial.weight)
-        return -trial.mean(errors + outcome.spend(prices))
+        return -mean_of_known(errors + prices.spend(trace.bought), trial.weight)
 
     def _score_routes(self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any) -> float:
         """Score a classifier from outside the package, which has only the public methods."""

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_twostage import MissingCostlyFeaturesError, ModelRouter, MultiStageClassifier
+from sklearn_twostage.metrics import make_risk_scorer
 
 PRICES = {"small": 0.02, "large": 0.3}
 OUTPUTS = {"small": ["sure"], "large": ["large sure"]}
@@ -127,6 +128,9 @@ def test_missing_losses_are_left_out_and_not_taken_for_right_or_wrong():
         assert model.score(X, gappy) == pytest.approx(model.score(X[known], gappy[known]))
     with pytest.raises(ValueError, match="Score rows that every model answered"):
         model.score(X[~known], gappy[~known])
+    with pytest.warns(UserWarning, match="estimate_risk corrects"):
+        scored = make_risk_scorer(PRICES)(model, X, gappy)
+    assert scored == pytest.approx(model.score(X[known], gappy[known]) - 1)
 
 
 def test_a_log_may_have_both_gaps_and_infinite_log_probabilities():
