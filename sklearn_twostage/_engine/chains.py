@@ -19,8 +19,6 @@ from .search import Move, Search
 _BEAM, _MAX_LENGTH = 3, 5
 #: Standard errors by which one more group must lower the risk, and by which two more must.
 _LONGER_EVIDENCE, _LEAP_EVIDENCE = 0.5, 2.0
-#: Paths that are tried as branches.
-_N_PATHS = 8
 
 
 def _nodes(chain: Move) -> set[Node]:
@@ -39,9 +37,8 @@ class ChainSearch(Search):
         cheapest = prices.ahead((), [group for (group,) in singles]).argmin(axis=1)
         always = {singles[k] for k in np.unique(cheapest)} if prices.cap < np.inf else set()
         nodes = self._best_chain(singles, always)
-        paths = [path for path, _ in self._paths(self.tried).most_common(_N_PATHS)]
         # Any group can come first, if only because those before it came back empty.
-        graph = self._graph(self._with_branches(nodes, paths) | set(singles))
+        graph = self._graph(self._with_branches(nodes) | set(singles))
         self.log(f"tried {len(self.tried)} sets of groups, and kept {len(graph.nodes)}")
         return graph
 

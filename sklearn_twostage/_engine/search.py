@@ -3,11 +3,13 @@
 A scout, which is a quick learner, first finds a chain by adding the best buy at each step. Where
 some rows would rather buy something else, it follows them for a few steps. All the sets tried make
 a larger graph, and a path of that graph joins the chain if it clearly lowers the held-out risk.
+Where one branch pays, the scout looks for more. It is a weaker learner than the real stages, so it
+leaves to their routers which steps are too dear.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -24,7 +26,7 @@ Move: TypeAlias = tuple[int, ...]
 #: Some rows, their regressors and weights, and the inverse Gram matrix of the other rows.
 _Third: TypeAlias = tuple[Ints, Floats, Floats, Floats]
 
-#: Groups that the scout really tries at a node.
+#: Groups that the scout really tries at a node, at a time.
 _N_CANDIDATES = 4
 #: The sets of this many groups are hardly more than a chain's search tries anyway.
 _FEW_GROUPS = 4
@@ -33,12 +35,13 @@ _N_FORKS, _MAX_SIDE_CHAIN, _FORK_EVIDENCE = 2, 3, 2.0
 _MAX_FORK_SHARE = 0.9
 #: The chain grows while the surprise falls by this many standard errors, up to this many groups.
 _CHAIN_EVIDENCE, _MAX_CHAIN = 0.3, 25
+#: A group that has lowered it by this many at any step is no noise, and the scout may only be too
+#: weak to use it beside others. It joins the chain unless it does harm by the second number.
+_KNOWN_TO_TELL, _HARM = 2.0, 1.0
 #: A branch must lower the risk by this many standard errors, and by this share for each stage.
 _BRANCH_EVIDENCE, _BRANCH_SHARE = 2.0, 0.01
-#: Paths that are tried as branches, and the most branches kept.
-_N_PATHS, _MAX_BRANCHES = 8, 5
-#: A stage is dropped if doing without it raises the risk by less than this share.
-_IDLE_SHARE = 0.001
+#: Paths that are tried as branches at a time, and the stages beyond which no more are sought.
+_N_PATHS, _ENOUGH_STAGES = 8, 40
 #: The quick router's columns, and its ridge penalty on them and on the basis of the doubt.
 _ROUTER_COLUMNS, _COLUMN_PENALTY, _BASIS_PENALTY = 20, 100.0, 0.3
 
@@ -71,15 +74,17 @@ class Search:
         """Return the graph to fit at these prices."""
         self.prices, self.tried = prices, set[Node]()
         self._try(())
-        chain = self._chain((), self.table.weights[()] > 0, _MAX_CHAIN)
+        chain = self._chain((), self.table.weights[()] > 0, _MAX_CHAIN, _KNOWN_TO_TELL)
         for node, rows in self._forks(chain):
             self._chain(node, rows, _MAX_SIDE_CHAIN)
         # A greedy order is at its worst under a cap, where an early buy can bar a better one.
         if len(self.requires) <= _FEW_GROUPS or prices.cap < np.inf:
             self._widen()
-        paths = self._paths(self.tried)
-        nodes = self._with_branches(set(chain), [path for path, _ in paths.most_common(_N_PATHS)])
-        graph = self._graph(self._without_idle(nodes))
+        nodes = set(chain)
+        while len(nodes) < _ENOUGH_STAGES and (added := self._with_branches(nodes) - nodes):
+            nodes |= added
+            self._look_around(nodes, added)
+        graph = self._graph(nodes)
         self.log(f"tried {len(self.tried)} sets of groups, and kept {len(graph.nodes)}")
         return graph
 
@@ -101,8 +106,8 @@ class Search:
             else np.inf
         )
 
-    def _expand(self, node: Node) -> list[Move]:
-        """Try the most promising moves from a node, and return them."""
+    def _expand(self, node: Node, *, untried: bool = False) -> list[Move]:
+        """Try the most promising moves from a node, or of those still untried, and return them."""
 
         def move(*groups: int) -> Move:
             needed = (g for group in groups for g in (*self.requires[group], group))
@@ -110,7 +115,11 @@ class Search:
 
         def best(promise: dict[Move, float], count: int) -> list[Move]:
             prices = {move: self._price(node, move) for move in promise}
-            possible = [move for move in promise if prices[move] < np.inf]
+            possible = [
+                move
+                for move in promise
+                if prices[move] < np.inf and not (untried and _steps(node, move)[-1] in self.tried)
+            ]
             return sorted(possible, key=lambda move: -promise[move] / prices[move])[:count]
 
         rest = [group for group in range(len(self.requires)) if group not in node]
@@ -124,16 +133,19 @@ class Search:
                 self._try(step)
         return moves
 
-    def _chain(self, start: Node, rows: Bools, length: int) -> list[Node]:
+    def _chain(self, start: Node, rows: Bools, length: int, telling: float = np.inf) -> list[Node]:
         """Keep adding the move that lowers these rows' surprise most for its price."""
-        chain = [start]
+        chain, known = [start], set[int]()
         while len(chain) <= length:
             node, worth = chain[-1], {}
             for move in self._expand(node):
                 gains = self.table.gains(node, _steps(node, move)[-1])
-                if z_score(gains.learned, gains.weight * rows, self.table.draws) >= _CHAIN_EVIDENCE:
-                    mean = np.average(gains.learned, weights=gains.weight * rows)
-                    worth[move] = mean / self._price(node, move)
+                weight = gains.weight * rows
+                evidence = z_score(gains.learned, weight, self.table.draws)
+                known.update(move if evidence >= telling and len(move) == 1 else ())
+                if evidence >= (-_HARM if known.issuperset(move) else _CHAIN_EVIDENCE):
+                    fall = weight @ gains.learned / (weight.sum() or 1)
+                    worth[move] = fall / self._price(node, move) if fall > 0 else evidence
             if not worth:
                 break
             chain += _steps(node, max(worth, key=worth.__getitem__))
@@ -168,6 +180,16 @@ class Search:
                     forks.append((lead.weight * rows @ lead.target, side, rows))
         return [fork[1:] for fork in sorted(forks, key=lambda fork: -fork[0])[:_N_FORKS]]
 
+    def _look_around(self, nodes: set[Node], added: set[Node]) -> None:
+        """Try more groups beside new branches, and follow the rows that take them."""
+        graph, outlooks = self._outlooks(nodes)
+        steps = paths_taken(outlooks, np.arange(len(self.table.y)))
+        for k, (node, edges) in enumerate(zip(graph.nodes, graph.edges, strict=True)):
+            if len(edges) > 1 and any(graph.nodes[child] in added for child in edges.values()):
+                self._expand(node, untried=True)
+            if node in added and not edges:
+                self._chain(node, np.asarray((steps == k).any(axis=0)), _MAX_SIDE_CHAIN)
+
     def _graph(self, nodes: Iterable[Node]) -> Graph:
         """Return the graph of those nodes that a row can reach."""
         graph, reached = Graph(nodes, len(self.requires)), {0}
@@ -196,8 +218,11 @@ class Search:
         risk = float(weight @ (self.table.loss(()) - base))
         return float(weight @ (saving - base)) / max(risk, 1e-12)
 
-    def _with_branches(self, nodes: set[Node], paths: list[tuple[Node, ...]]) -> set[Node]:
-        for _ in range(_MAX_BRANCHES):
+    def _with_branches(self, nodes: set[Node]) -> set[Node]:
+        """Add those of the commonest paths through all sets tried that clearly pay."""
+        common = (path for path, _ in self._paths(self.tried).most_common() if set(path) - nodes)
+        paths = list(islice(common, _N_PATHS))
+        while True:
             base, worth = self._saving(nodes), {}
             for path in paths:
                 if added := set(path) - nodes:
@@ -206,18 +231,8 @@ class Search:
                     if evidence >= _BRANCH_EVIDENCE:
                         worth[path] = self._share(saving, base) - _BRANCH_SHARE * len(added)
             if max(worth.values(), default=0) <= 0:
-                break
+                return nodes
             nodes = nodes | set(max(worth, key=worth.__getitem__))
-        return nodes
-
-    def _without_idle(self, nodes: set[Node]) -> set[Node]:
-        base = self._saving(nodes)
-        for node in self._graph(nodes).nodes[:0:-1]:
-            saving = self._saving(nodes - {node})
-            if -self._share(saving, base) < _IDLE_SHARE:
-                base = saving
-                nodes = nodes - {node}
-        return nodes
 
     def _predict(self, node: Node, edges: list[Gains]) -> Floats:
         """Regress the gains by a ridge, and predict each third of the rows from the others.

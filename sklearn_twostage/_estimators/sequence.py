@@ -9,8 +9,10 @@ import numpy as np
 from .._data.checks import check_number
 from .._data.costs import read_costs
 from .._data.folds import make_folds, restrict_folds, without_unseen_classes
+from .._data.header import listing
 from .._data.terms import Terms, select_groups
 from .._data.training_data import TrainingData
+from .._data.warn import warn_caller
 from .._engine.graph import Node
 from .._engine.held_out import tuning_rows
 from .._engine.policy import Policy, without_unvisited
@@ -50,6 +52,24 @@ class _Scouting:
 
     def promise(self, node: Node) -> tuple[Floats, Floats]:
         return self.scout.promise(node, self.residuals[node])
+
+
+def _warn_if_out_of_reach(prices: Prices, data: TrainingData) -> None:
+    """Speak up if the cap or a fee rules purchases out, as when it is in the wrong unit."""
+    groups, names = range(len(data.layout.groups)), data.layout.groups
+    if groups and np.isinf(prices.ahead((), groups)).all():
+        warn_caller(
+            f"max_spend={prices.cap:g} is below the price of every group, fees included, so "
+            "nothing is ever bought. Give it in the units of the prices."
+        )
+    worst = data.task.unit * np.max(data.task.ceiling)
+    for covered, fee in prices.fees if data.y.ndim == 1 else ():  # a router must pay some fee
+        if fee.min() >= worst:
+            warn_caller(
+                f"The fee of {fee.min():g} in shared_costs is at least the cost of the worst error "
+                f"({worst:g}), so {listing([names[g] for g in covered])} can never pay. Give it in "
+                "the units of c."
+            )
 
 
 class Sequential(Learner):
@@ -111,6 +131,7 @@ class Sequential(Learner):
         rows = tuning_rows(np.asarray(data.bought[:, 1:].any(axis=1)), seed, _SEARCH_ROWS)
         search = self._search(training, rows)
         for prices in all_prices:
+            _warn_if_out_of_reach(prices, data)
             policy = training.policy(search.graph(prices.take(rows)), prices)
             # A row that must buy falls back on other nodes when its first choice comes back empty.
             yield policy if policy.graph.must_buy else without_unvisited(policy, training.outlooks)

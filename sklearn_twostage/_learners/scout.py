@@ -25,6 +25,8 @@ _PENALTIES, _N_TREES, _LEAF_ROWS = (3.0, 50.0, 1000.0), 8, 2
 _PAIR_ODDS = 20
 #: The ridge also gets the products of this many pairs of columns, if they count.
 _N_PRODUCTS = 12
+#: Two columns that share all but this much of their variance differ only by rounding.
+_LEAST_CONTRAST = 1e-5
 
 
 class Scout:
@@ -104,13 +106,14 @@ class Scout:
     def promise(self, groups: Sequence[int], residual: Floats) -> tuple[Floats, Floats]:
         """Say how much of a weighted residual each other group explains, alone and in pairs.
 
-        These are score tests, which need no fit. A group's own figure includes its products with
-        the columns seen. The figure of a pair is zero unless it stands out from chance.
+        These are score tests, which need no fit. A group's own figure includes its products and
+        contrasts with the columns seen. A pair's figure is zero unless it stands out from chance.
         """
         alone = np.array([_explained(basis, residual) for basis in self.bases[1:]])
         columns, owner = self._paired
         strength = np.zeros((len(self.blocks),) * 2)
-        np.maximum.at(strength, (owner[:, None], owner), _pair_strength(columns, residual))
+        pairs = np.maximum(_pair_strength(columns, residual), _contrasts(columns, residual))
+        np.maximum.at(strength, (owner[:, None], owner), pairs)
         np.fill_diagonal(strength, 0)
         return alone + strength[1:, [0, *(g + 1 for g in groups)]].max(axis=1), strength[1:, 1:]
 
@@ -152,6 +155,21 @@ def _pair_strength(columns: Floats, residual: Floats) -> Floats:
         strength = np.maximum(strength, moment**2 / ((squares.T * own**2) @ squares + 1e-12))
     np.fill_diagonal(strength, 0)
     return strength * (strength > 2 * np.log(_PAIR_ODDS * max(len(outputs) * strength.size, 1) / 2))
+
+
+def _contrasts(columns: Floats, residual: Floats) -> Floats:
+    """Return how much more two columns explain together than apart, or zero if chance does.
+
+    Two measurements that nearly agree, such as one before and one after, can each say nothing while
+    their difference says all.
+    """
+    columns = columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-12)
+    alike = (columns.T @ columns).astype(float)
+    scores = columns.T @ residual / np.sqrt(max(float((residual**2).mean(axis=0).sum()), 1e-12))
+    products = scores @ scores.T
+    apart = np.add.outer(np.diag(products), np.diag(products))
+    surplus = (apart - 2 * alike * products) / np.maximum(1 - alike**2, _LEAST_CONTRAST) - apart
+    return surplus * (surplus > 2 * np.log(_PAIR_ODDS * max(surplus.size, 1) / 2))
 
 
 def _explained(basis: Floats, residual: Floats) -> float:

@@ -1,5 +1,7 @@
 """Buying on demand, together with users' own stages, pipelines and names."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -173,5 +175,7 @@ def test_errors_name_what_to_use_instead(model):
 @pytest.mark.parametrize(("price", "spend"), [(0.1, 0), (0.005, 0.005)])
 @pytest.mark.parametrize("c", [0.005, 0.1])
 def test_the_cap_is_on_the_real_price_whatever_c_steers_by(c, price, spend):
-    model = make(costly_features=IRON, price=price, max_spend=0.05).set_params(c=c).fit(TABLE, Y)
+    model = make(costly_features=IRON, price=price, max_spend=0.05).set_params(c=c)
+    with nullcontext() if spend else pytest.warns(UserWarning, match="nothing is ever bought"):
+        model.fit(TABLE, Y)
     assert model.acquire(CHEAP, Lab(TABLE, IRON)).spend.max() == spend

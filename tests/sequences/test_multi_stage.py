@@ -133,7 +133,40 @@ def test_no_row_spends_more_than_the_cap():
     both = model.purchases(NEW[NUMBERS]).all(axis=1)
     assert both[NEW.age > 0].any()
     assert not both[NEW.age <= 0].any()
-    assert not quick(max_spend=0.005).purchases(NEW[NUMBERS]).any()
+    with pytest.warns(UserWarning, match="below the price of every group"):
+        assert not quick(max_spend=0.005).purchases(NEW[NUMBERS]).any()
+
+
+def test_a_fee_in_the_wrong_unit_is_named():
+    with pytest.warns(UserWarning, match=r"fee of 2\.1 .* \['blood'\] can never pay"):
+        assert not quick(shared_costs={"blood": 2.1}).purchases(NEW[NUMBERS])[:, 0].any()
+
+
+def by_logistic_stages(X, y, c, **params):
+    """Fit on the first half of the rows, in which all but the first column are costly."""
+    costly, half = list(range(1, X.shape[1])), len(y) // 2
+    model = make(c=c, costly_features=costly, stage=LogisticRegression(), **params)
+    return model.fit(X[:half], y[:half]).purchases(X[half:]), 1 - model.score(X[half:], y[half:])
+
+
+@pytest.mark.parametrize("max_spend", [None, 0.5])
+def test_each_row_goes_to_the_one_of_many_labs_that_is_cheap_for_it(max_spend):
+    region, y = np.arange(2100) % 7, np.arange(2100) % 2
+    X = np.column_stack([region, y[:, None] + 0.1 * normals(2100, 7, 0)])
+    c = {1 + k: lambda cheap, k=k: np.where(cheap[:, 0] == k, 0.01, 0.4) for k in range(7)}
+    bought, risk = by_logistic_stages(X, y, c, max_spend=max_spend)
+    assert_array_equal(bought, np.eye(7)[region[1050:]])
+    assert risk == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize("before", [0, 7], ids=["cheap", "costly"])
+def test_a_change_between_two_measurements_is_found_among_noise(before):
+    X, y = normals(3000, 21, 1), np.arange(3000) % 2
+    X[:, before] *= 30
+    X[:, 20] = X[:, before] + y + 0.1 * X[:, 20]
+    bought, risk = by_logistic_stages(X, y, 0.01)
+    assert set(1 + bought.nonzero()[1]) == {before, 20} - {0}
+    assert risk < 0.03
 
 
 def test_the_users_stages_see_their_own_columns_in_the_tables_order():
