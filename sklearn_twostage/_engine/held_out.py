@@ -18,6 +18,8 @@ _TRUST_FLEXIBLE, _TRUST_FIXED = 0.75, 0.3
 #: Routers and tuning use at most this many rows that bought something, and as many that did not.
 #: They have few parameters, so more rows would only take longer.
 MAX_TUNING_ROWS = 50_000
+#: Two edges weigh the rows alike if the ratio of their weights varies by no more than this share.
+_LIKE_WEIGHTS = 0.1
 
 
 class Gains(NamedTuple):
@@ -27,6 +29,15 @@ class Gains(NamedTuple):
     observed: Floats  # the fall in the loss
     target: Floats  # the same, mixed with the fall that the later stage expects
     learned: Floats  # the fall in the surprise
+
+    def pairs(self, other: "Gains") -> bool:
+        """Tell whether the noise of another edge may be subtracted, row by row.
+
+        On a selective log that noise has mean zero only under the other edge's own weights.
+        """
+        both = (self.weight > 0) & (other.weight > 0)
+        ratio = self.weight[both] / other.weight[both]
+        return bool(both.any() and ratio.std() <= _LIKE_WEIGHTS * ratio.mean())
 
 
 @dataclass(frozen=True)

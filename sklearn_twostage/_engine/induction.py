@@ -88,4 +88,4 @@ def _against_best(edges: list[Gains], prices: Floats) -> list[Gains]:
     means = [edge.weight @ edge.target / np.maximum(edge.weight.sum(), 1e-300) for edge in edges]
     best = int((means - prices.mean(axis=0)).argmax())
     swing = np.where(edges[best].weight > 0, edges[best].target - means[best], 0)
-    return [edge._replace(target=edge.target - swing) for edge in edges]
+    return [edge._replace(target=edge.target - swing * edge.pairs(edges[best])) for edge in edges]

@@ -109,7 +109,8 @@ def _fit_gains(
         target, draws = edge.target, table.draws[known]
         if reference is not None:
             base, other = predicted[:, reference], edges[reference]
-            target = target - np.where(other.weight > 0, other.target, base)[known]
+            paired = (other.weight > 0) & edges[k].pairs(other)
+            target = target - np.where(paired, other.target, base)[known]
         # Forests would cost a kernel model its fast predictions, and its equivalence of weights
         # and repeated rows.
         model, gain = fit_gain(

@@ -143,13 +143,15 @@ class ModelRouter(Sequential):
     ----------
     groups_ : list
         The names of the models, in the order of the columns of :meth:`purchases`. They are the
-        columns of the loss table. An array's columns are in the order of `c`.
+        columns of the loss table. If ``fit`` gets an array, its columns are in the order of `c`.
+        Other methods read an array of losses in the order of this list.
     answer_columns_ : dict
         For each model that has an answer to compare with others', a list of the columns that hold
         it, or of the class scores that imply it.
     stages_ : dict
         From each tuple of models that a row may have called to its fitted stage. If you passed
-        `stage`, the empty tuple has a dict with each model's clone of it.
+        `stage`, the empty tuple has a dict with each model's clone of it. The clones predict losses
+        on a scale from 0 for the least in the log to 1 for the greatest.
     costly_features_ : dict or None
         Positions of each model's columns in the table, or None if Z came separately.
     n_features_in_ : int

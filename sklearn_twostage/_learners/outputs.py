@@ -12,7 +12,9 @@ from scipy.special import ndtri
 from .._data.cells import as_category, measure
 from .._data.columns import ColumnReader
 from .._data.kinds import distinct_cells
+from .._data.suspects import MIN_ROWS
 from .._data.tables import Origin, column_values, dense, take_columns
+from .._data.warn import warn_caller
 from .._typing import Bools, Floats, Ints, Table
 
 #: Columns of a model that are tried as its answer: text, and then those with the fewest values.
@@ -24,6 +26,8 @@ _LEAST_AGREEMENT, _ANSWER_EVIDENCE = 0.05, 3.0
 SAME_LOSS = 0.05
 #: The most frequent answers, or categories, get an indicator if they have this many rows.
 _MAX_LEVELS, _LEVEL_ROWS = 30, 10
+#: Answers come from a fixed list if the frequent ones hold this share of the rows.
+_LISTED_SHARE = 0.98
 #: A number is replaced by its normal score among the training rows, read off these quantiles.
 _QUANTILES = (np.arange(64) + 0.5) / 64
 #: Infinities are cut to this, which leaves their rank and keeps their differences finite.
@@ -41,7 +45,10 @@ def fingerprints(values: np.ndarray) -> Floats:
 def _fingerprint(cell: Any) -> float:
     if (found := measure(cell)) is not None:
         return found[1]
-    text = " ".join(unicodedata.normalize("NFKC", as_category(cell)).casefold().split()).rstrip(".")
+    text = " ".join(unicodedata.normalize("NFKC", as_category(cell)).split()).rstrip(".")
+    if (found := measure(text)) is not None:
+        return found[1]
+    text = text.casefold()
     digest = blake2b(text.encode(errors="backslashreplace"), digest_size=6).digest()
     return int.from_bytes(digest, "big") + 0.5
 
@@ -160,6 +167,11 @@ class OutputReader:
         self.levels = {j: _levels(values) for j, values in seen.items() if j in named}
         self.gaps = np.flatnonzero(present.any(axis=0) & ~present.all(axis=0))
         self.answers = _levels(answers)
+        #: If the answers come from a short list, the column's title and that list.
+        self.choices = None
+        given = answers[~np.isnan(answers)]
+        if answer and np.isin(given, self.answers).sum() > _LISTED_SHARE * len(given):
+            self.choices = origin.title(answer.columns[0]), np.unique(given)
         self.classes = _class_columns(self.answers, answers, self._scores(cells))
 
     def _cells(self, table: Table) -> tuple[Floats, Floats]:
@@ -185,10 +197,21 @@ class OutputReader:
 
     def __call__(self, table: Table) -> Outputs:
         answer, cells = self._cells(dense(table))
+        if self.choices and len(answer) >= MIN_ROWS:
+            _warn_if_new(answer[~np.isnan(answer)], *self.choices)
         flags = [answer[:, None] == self.answers, np.isnan(cells[:, self.gaps])]
         flags += [cells[:, [j]] == levels for j, levels in self.levels.items()]
         indicators = np.concatenate(flags, axis=1, dtype=np.float64)
         return Outputs(answer, self._scores(cells), indicators, *self.classes)
+
+
+def _warn_if_new(answers: Floats, title: str, choices: Floats) -> None:
+    if (n_new := int((~np.isin(answers, choices)).sum())) >= max(MIN_ROWS, len(answers) / 2):
+        warn_caller(
+            f"{title} holds answers that fit never saw, in {n_new} of {len(answers)} rows. They "
+            "can't be compared with the other models'. Write them as in fit, or fit again.",
+            topic=f"categories of {title}",
+        )
 
 
 def _class_columns(levels: Floats, answers: Floats, scores: Floats) -> tuple[Floats, Ints]:

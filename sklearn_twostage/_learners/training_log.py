@@ -59,6 +59,9 @@ class TrainingLog(PurchaseLog):
         outcome, has = data.task.as_numbers(data.y), data.bought[:, 1:]
         super().__init__(data.inputs, has, outcome, data.weight, data.draws, data.propensity)
         self.layout = data.layout
+        # A model's loss is known only where it was called. No test can then show that the calls
+        # did not depend on it, so known chances always count.
+        self._untestable = data.y.ndim == 2 and data.propensity is not None
         self._weights: dict[tuple[int, ...], Floats | None] = {}
         self._guards: dict[tuple[tuple[int, ...], ...], Stage | None] = {}
 
@@ -72,7 +75,8 @@ class TrainingLog(PurchaseLog):
         has, logs, blind = self.rows(node), np.zeros(len(self.has)), []
         for earlier, rows, choice in self.steps(node):
             # A result that the stage won't see is as much a cause of bias as y is.
-            if choice.on_outcome or (np.ptp(choice.blind_chance) and set(earlier) - set(node)):
+            on_unseen = np.ptp(choice.blind_chance) and set(earlier) - set(node)
+            if choice.on_outcome or on_unseen or self._untestable:
                 logs[rows] += np.log(choice.chance)
                 blind += [] if earlier else [np.log(choice.blind_chance)[:, None]]
         if not np.ptp(logs[has]):

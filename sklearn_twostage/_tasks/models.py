@@ -12,6 +12,8 @@ NO_ANSWER = -1
 #: The basis of the doubt. So few terms make a router little more than a threshold, which is all
 #: that a log of some hundred rows supports.
 _POWERS = np.array([0, 0.5, 1])
+#: A model that lacks its loss in no more than this share of the rows was meant to answer them all.
+_FEW_GAPS = 0.1
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,15 @@ class Models(Task):
         return Doubt(loss, basis, np.where(output < np.inf, belief - loss[:, None], 0))
 
     def as_numbers(self, y: Floats) -> Floats:
-        """Return the losses that the log has for every row, or else a column of zeros."""
-        complete = ~np.isnan(y).any(axis=0)
-        return y[:, complete] if complete.any() else np.zeros((len(y), 1))
+        """Return the losses that the log has for nearly every row, or else a column of zeros.
+
+        A gap takes the loss of a random other row. A fixed value would give away which are gaps.
+        """
+        numbers, rng = y[:, np.isnan(y).mean(axis=0) <= _FEW_GAPS], np.random.default_rng(0)
+        for column in numbers.T:
+            gaps = np.isnan(column)
+            column[gaps] = rng.choice(column[~gaps], gaps.sum())
+        return numbers if numbers.size else np.zeros((len(y), 1))
 
 
 def _chosen(table: Floats, decision: Ints) -> Floats:

@@ -333,3 +333,44 @@ def test_with_labels_a_log_probability_may_be_minus_infinity():
     assert np.mean(model.predict(table) == y) > 0.9  # the second model stands in: 15 in 16
     with pytest.raises(ValueError, match=r"'length' .* contains infinity"):  # no model's output
         model.fit(table.assign(length=sure), y)
+
+
+def called_where_a_is_wrong(n, seed):
+    """Return the voters' log, in which the other two were each called mostly where "a" erred."""
+    answers, losses, _ = voting_log(n=n)
+    chance = np.where(losses["a"], 0.9, 0.3)[:, None] ** [0, 1, 1]
+    called = np.random.default_rng(seed).random(chance.shape) < chance
+    return answers.where(called[:, :2]), losses.astype(float).where(called), chance
+
+
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_selective_log_with_a_timeout_teaches_the_best_cascade(seed, known):
+    answers, losses, chance = called_where_a_is_wrong(3000, seed)
+    answers.loc[7, "a"] = losses.loc[7, "a"] = np.nan
+    model = ModelRouter(VOTERS, costly_features=ANSWERS, cv=3, random_state=0)
+    model.fit(answers, losses, propensity=chance if known else None)
+    # Ask both, and the expert if they differ. They agree on a wrong answer once in 48 times.
+    least = 0.02 + 0.2 * (1 - 9 / 16 - 1 / 48) + 1 / 48
+    assert 1 - model.score(*voting_log(n=8000)[:2]) == pytest.approx(least, abs=0.01)
+
+
+def test_known_chances_count_when_no_model_answered_every_query():
+    answers, losses, _ = voting_log(n=4000)
+    losses = losses.astype(float)
+    # "b" was called mostly where "a" was wrong, but half of the latter's calls were not logged.
+    chance = np.where(losses["a"], 1, 0.2)[:, None] ** [0, 1, 0] * [0.5, 1, 0.5]
+    losses["b"] = losses["a"]
+    called = np.random.default_rng(0).random(chance.shape) < chance
+    model = ModelRouter({"a": 0.1, "b": 0.01, "expert": 0.4}, cv=3, random_state=0)
+    model.fit(answers[[]], losses.where(called), propensity=chance)
+    assert set(model.predict(answers[[]])) == {"b"}  # its log shows 62% errors; it makes 25%
+
+
+def test_numbers_agree_despite_a_full_stop_and_new_spellings_are_named():
+    answers, losses, _ = voting_log()
+    written = answers.assign(b=answers["b"].map("{}.5.".format), a=answers["a"] + 0.5)
+    model = fit(written, losses, VOTERS, ANSWERS)
+    assert_array_equal(model.purchases(written)[:, 2], answers["a"] != answers["b"])
+    with pytest.warns(UserWarning, match="'b' of X holds answers that fit never saw"):
+        model.predict(written.assign(b="(" + written["b"] + ")"))
