@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from .._typing import Floats, Ints, Table
+from .._typing import Bools, Floats, Ints, Table
 from .row_hash import row_uniforms
 from .tables import MAX_DENSE_COLUMNS, column_values
 
@@ -27,7 +27,8 @@ _COMMON_REPEATS, _COMMON_SHARE = 20, 0.25
 def find_draws(tables: Sequence[Table], y: np.ndarray, groups: np.ndarray | None = None) -> Ints:
     """Return for each row the position of the first row of its draw.
 
-    Copies agree in every cell, in y and in their group.
+    Copies agree in every cell, in y and in their group. Text that never repeats, as in a column of
+    identifiers, doesn't count.
     """
     alone = np.arange(len(y))
     cells = _first_equal(_columns(tables), np.zeros_like(alone))
@@ -49,6 +50,16 @@ def find_draws(tables: Sequence[Table], y: np.ndarray, groups: np.ndarray | None
     return draws if groups is None else _first_equal(_columns([groups[:, None]]), draws)
 
 
+def join_bare_copies(draws: Ints, twins: Ints, bare: Bools) -> Ints:
+    """Give each ``bare`` row, which has no result, the draw of a twin that has some.
+
+    ``twins`` are the draws by the cheap columns alone. An order and its result may be two records.
+    """
+    with_results = np.full(len(draws), -1)
+    with_results[twins[~bare]] = draws[~bare]
+    return np.where(bare & (with_results[twins] >= 0), with_results[twins], draws)
+
+
 def _columns(tables: Sequence[Table]) -> Iterator[np.ndarray]:
     """Yield columns of numbers that are equal where the tables' cells are."""
     for table in tables:
@@ -58,7 +69,10 @@ def _columns(tables: Sequence[Table]) -> Iterator[np.ndarray]:
         columns = table.tocsc() if sparse.issparse(table) else table
         for j in range(table.shape[1]):
             values = column_values(columns, j)[0]
-            yield values if values.dtype != object else np.array([hash(str(x)) for x in values])
+            if values.dtype != object:
+                yield values
+            elif len(set(hashes := [hash(str(x)) for x in values])) < len(hashes):
+                yield np.array(hashes)
 
 
 def _first_equal(columns: Iterator[np.ndarray], start: Ints) -> Ints:

@@ -9,7 +9,7 @@ from .._typing import Bools, Floats, Table
 from .arrays import as_floats
 from .checks import check_indexes
 from .header import listing
-from .tables import column_labels, is_frame
+from .tables import column_labels, has_any_value, is_frame
 
 #: A chance that was computed as a sum may exceed 1 by this much.
 _ROUNDING = 1e-6
@@ -64,6 +64,20 @@ def check_propensity(chances: Floats, has: Bools, groups: Sequence[Any], rows: A
             "bought, not a percentage or a weight, or pass None to have it estimated."
         )
     return np.where(possible, np.minimum(chances, 1), 0.0)
+
+
+def check_gaps_were_bought(
+    chances: Floats, cells: Mapping[int, Table], groups: Sequence[Any]
+) -> None:
+    """Raise if an empty result, which is to be learned from, may be no purchase at all."""
+    for group, table in cells.items():
+        if n_rows := int((~has_any_value(table) & (chances[:, group] < 1)).sum()):
+            raise ValueError(
+                f'Under empty_means="result" every row counts as having {groups[group]!r}, but in '
+                f"{n_rows} row(s) it is empty and its propensity is below 1, so it may never have "
+                "been bought. Add a column to the group that is filled wherever it was bought, and "
+                'fit with empty_means="not_bought".'
+            )
 
 
 def known_chances(propensity: Any, X: Table, has: Bools, groups: Sequence[Any]) -> Floats | None:

@@ -12,9 +12,9 @@ from .._typing import Bools, Cost, Floats, Ints, Table
 from .cells import is_null
 from .checks import check_aligned, check_choice, check_indexes, read_weights
 from .costs import read_costs, warn_if_never_pays
-from .draws import as_evidence, find_draws
+from .draws import as_evidence, find_draws, join_bare_copies
 from .layout import Layout, split_columns
-from .propensity import check_propensity, read_propensity
+from .propensity import check_gaps_were_bought, check_propensity, read_propensity
 from .suspects import warn_if_row_numbers
 from .tables import StageInputs, as_array, take_rows
 from .warn import model_selection_calls, warn_caller
@@ -162,11 +162,15 @@ def read_training_data(
     bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(layout.has_result, costly)])
     if codes.ndim == 2:  # a loss for each group, which a row that lacks it can't teach
         bought[:, 1:] &= ~np.isnan(codes)
+    elif (bare := ~bought[:, 1:].any(axis=1)).any() and not bare.all():
+        draws = join_bare_copies(draws, find_draws([cheap], codes, groups), bare)
     inputs = layout.training_inputs(cheap, costly)
     for origin in ((stage.origins or [])[-1] for stage in inputs):
         warn_if_row_numbers(origin, codes, np.unique(draws))
     if chances is not None:
         chances = check_propensity(chances[kept], bought[:, 1:], names, np.flatnonzero(kept))
+        if layout.empty_is_result and codes.ndim == 1:  # a router's losses tell what was called
+            check_gaps_were_bought(chances, dict(enumerate(costly)), names)
     data = TrainingData(
         layout=layout.with_gaps(inputs, bought),
         inputs=inputs,

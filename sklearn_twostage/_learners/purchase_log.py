@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from .._data.draws import as_evidence
+from .._data.draws import as_evidence, find_draws
 from .._data.shelf import Shelf
 from .._data.tables import StageInputs, take_rows
 from .._typing import Bools, Floats, Ints, Matrix, Table
@@ -68,10 +68,11 @@ class PurchaseLog:
             take_rows(cells[group], rows) if group in cells else np.empty((len(rows), 0))
             for group in range(has.shape[1])
         ]
-        inputs = shelf.layout.training_inputs(take_rows(shelf.cheap, rows), tables)
+        cheap = take_rows(shelf.cheap, rows)
+        inputs = shelf.layout.training_inputs(cheap, tables)
         known, hint = (None if part is None else part[rows] for part in (known, hint))
         has = has[rows] if known is None else has[rows] & (known > 0)
-        draws = np.arange(len(rows))
+        draws = find_draws([cheap, *tables], outcome[rows])
         return PurchaseLog(inputs, has, outcome[rows], weight[rows], draws, known, hint)
 
     def rows(self, groups: Sequence[int]) -> Bools:

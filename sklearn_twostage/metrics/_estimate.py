@@ -71,8 +71,9 @@ def estimate_risk(
         - ``risk``: the mean of error cost plus spend, in the units of the prices.
         - ``interval``: the two ends of its confidence interval.
         - ``uncovered``: the share of rows for which the model would buy a group that the log never
-          has for rows of their kind. In ``risk`` they pay for it and gain nothing. The interval
-          is widened to allow them the best and the worst error cost in the log.
+          has for rows of their kind, or has for too few. In ``risk`` they pay for it and gain
+          nothing. The interval is widened to allow them the best and the worst error cost in the
+          log.
 
     See Also
     --------

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.propensity import known_chances
+from .._data.propensity import check_gaps_were_bought, known_chances
 from .._data.tables import is_pandas
 from .._engine.loop import Trace, Visit, walk
 from .._engine.prices import Prices
@@ -15,6 +15,9 @@ from .._learners.purchase_log import PurchaseLog
 from .._typing import Bools, Cost, Floats, Ints, Table
 from ._outsider import Outsider
 from ._trial import Outcome, Trial, has_classes
+
+#: Fewer purchases than this may lack every rare outcome, so they can't stand for many other rows.
+_LEAST_PURCHASES = 20
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,10 @@ class LogTrial(Trial):
         self.charges, rows = self.prices(price), X if is_pandas(X) else self.shelf.cheap
         counted = self.has & (self.weight > 0)[:, None]
         self.known = known_chances(propensity, rows, counted, self.model.groups_)
+        reads_cells = not (self.graph.must_buy or isinstance(self.model, Outsider))
+        if self.known is not None and reads_cells and self.shelf.layout.empty_is_result:
+            cells = {group: self.shelf.whole(group) for group in self.used_groups}
+            check_gaps_were_bought(self.known, cells, self.model.groups_)
 
     def check_any(self) -> "LogTrial":
         """Speak up if there is no purchase to judge, or if no row has one of the groups."""
@@ -149,7 +156,7 @@ class LogTrial(Trial):
         log, among = self.log, wants[self.weight > 0]
         before = self.graph.nodes[node]
         after = self.graph.nodes[self.graph.edges[node][group]]
-        rare = log.silent(after)[among]
+        rare = log.silent(after)[among] | (came.sum() < min(_LEAST_PURCHASES, len(came) / 2))
         silent = ~came & (rare | self._had_no_chance(group)[wants])
         change = np.where(came[:, None], ends[wants] - start, 0)
         if came.any():
@@ -164,7 +171,6 @@ class LogTrial(Trial):
             scale = np.r_[self.task.unit, self.task.unit, np.ones(change.shape[1] - 2)]
             guess = scale * records.estimate(change / scale, extra, weight * came)
             change = guess + inverse[:, None] * (change - guess)
-        silent |= not came.any()
         change[silent] = np.arange(change.shape[1]) == 2
         ends[wants] = start + change
 

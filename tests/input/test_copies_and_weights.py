@@ -130,3 +130,16 @@ def test_groups_of_a_search_arrive_or_are_missed_aloud_once():
         cross_val_score(make(), TABLE, Y, groups=groups, cv=GroupKFold(2))
     assert ["enable_metadata_routing" in str(w.message) for w in seen] == [True, True]
     assert {w.filename for w in seen} == {__file__}
+
+
+def test_an_identifier_does_not_hide_copies():
+    table = pd.DataFrame(TABLE[ROWS]).assign(id=[f"record {k}" for k in range(len(ROWS))])
+    np.testing.assert_array_equal(find_draws([table], Y[ROWS]), np.searchsorted(ROWS, ROWS))
+
+
+def test_a_copy_without_its_results_stays_in_the_same_fold():
+    orders = TABLE * [1, 1, 1, np.nan]
+    Forgetful.leaks.clear()
+    make(first_stage=Forgetful()).fit(np.vstack([orders, TABLE]), np.tile(Y, 2))
+    assert Forgetful.leaks
+    assert not any(Forgetful.leaks)

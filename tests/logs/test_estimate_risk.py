@@ -130,3 +130,21 @@ def test_bad_input_is_named():
         estimate_risk(MODEL, TABLE, Y, confidence=95)
     with pytest.raises(ValueError, match="Pass rows for which it was bought"):
         compare_policies(MODEL, TABLE * [1, np.nan], Y)
+
+
+@pytest.mark.parametrize("n_tested", [1, 5, 15])
+def test_a_handful_of_purchases_does_not_speak_for_thousands_of_rows(n_tested):
+    table, y = complete(3000, 1)
+    table[n_tested:, 1] = np.nan
+    estimate = estimate_risk(MODEL, table, y)
+    assert estimate.uncovered == pytest.approx(MODEL.defer(table).mean(), abs=0.01)
+    assert estimate.interval[0] < TRUTH < estimate.interval[1]
+
+
+def test_copies_of_a_fair_log_do_not_look_like_silence():
+    model, (table, y) = quick().set_params(costly_features=[2]), two_tests(600, seed=1)
+    model.fit(*two_tests(600))
+    table[np.arange(600) % 3 > 0, 2] = np.nan
+    estimate = estimate_risk(model, table.repeat(8, axis=0), y.repeat(8))
+    assert estimate.uncovered == 0
+    assert estimate.risk == pytest.approx(estimate_risk(model, table, y).risk, abs=0.01)

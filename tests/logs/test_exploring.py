@@ -118,3 +118,13 @@ def test_exploring_finds_the_gain_that_the_first_log_hid():
     before, after, full = (1 - model.score(*later[:2]) for model in models)
     assert after < 1.05 * full
     assert before > 1.2 * full
+
+
+@pytest.mark.filterwarnings("ignore:.*but never was in fit")
+def test_a_gap_that_may_be_no_purchase_is_not_taken_for_an_empty_result():
+    model = sequence(empty_means="result").fit(*TRAIN)
+    done = model.acquire(CHEAP, BUY, explore=0.05, random_state=0)
+    with pytest.raises(ValueError, match="may never have been bought"):
+        estimate_risk(model, done.table, Y_NEW, propensity=done.propensity)
+    with pytest.raises(ValueError, match="may never have been bought"):
+        model.fit(done.table, Y_NEW, propensity=done.propensity)
