@@ -20,6 +20,8 @@ from .warn import warn_caller
 OTHER = -1.0
 #: New categories are news if even twice their expected rate would give as many this rarely.
 _FALSE_ALARM = 1e-6
+#: Leaving categories out is news if those with this many rows each hold this share of all rows.
+_LEARNABLE_ROWS, _LOST_SHARE = 10, 0.1
 _START = {"M": np.datetime64(0, "s"), "m": np.timedelta64(0, "s")}
 
 
@@ -75,6 +77,17 @@ class Column:
 
 
 _NUMBER = Column("number")
+
+
+def _warn_if_left_out(counts: Ints, n_kept: int, title: str) -> None:
+    rare = np.sort(counts)[:-n_kept]
+    if rare[rare >= _LEARNABLE_ROWS].sum() > _LOST_SHARE * counts.sum():
+        warn_caller(
+            f"{title} has {len(counts)} categories, and only the {n_kept} commonest are told "
+            f"apart. The others hold {rare.sum() / counts.sum():.0%} of the rows. Merge some, "
+            "or pass a stage that encodes the column, as with TargetEncoder.",
+            topic=f"rare categories of {title}",
+        )
 
 
 class ColumnReader:
@@ -153,6 +166,8 @@ class ColumnReader:
         # Good and Turing: a new row is as likely to be new as a training row is to be unique.
         counts = np.bincount(rows[rows >= 0])
         novelty = ((counts == 1).sum() + 1) / (counts.sum() + 1)
+        if self.max_categories and not self.lenient:
+            _warn_if_left_out(counts, self.max_categories, self.title(j))
         if table is not origin.table:
             cells, rows = distinct_cells(column_values(table, j)[0], self.title(j), words)
         present = rows >= 0

@@ -15,8 +15,11 @@ from .cells import as_category
 from .checks import check_aligned
 from .header import listing
 from .layout import Layout
-from .tables import is_frame, is_pandas
+from .tables import copy_of, is_frame, is_pandas
 from .warn import warn_caller
+
+#: A few rows may be refunds. If errors earn money on this share, the amounts were likely centred.
+_EARNING_SHARE = 0.1
 
 
 def read_costs(cost: Cost, cheap: Table, options: Sequence[str], name: str = "c") -> Floats:
@@ -57,9 +60,19 @@ def warn_if_never_pays(costs: Floats, layout: Layout, task: Task) -> None:
             )
 
 
+def _call(function: Callable[[Table], Any], cheap: Table, name: str) -> Any:
+    try:
+        return function(copy_of(cheap))  # it may well fill gaps in place
+    except (KeyError, IndexError) as error:
+        raise (KeyError if isinstance(error, KeyError) else IndexError)(
+            f"The function {name} failed to look up {error}. It receives only the "
+            f"{cheap.shape[1]} cheap column(s), since a cost must be known before any purchase."
+        ) from error
+
+
 def _read_cost(cost: Any, cheap: Table, name: str) -> Floats:
     if callable(cost):
-        result = cost(cheap)
+        result = _call(cost, cheap, name)
         try:
             values = np.asarray(result, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -96,7 +109,8 @@ class CostsByRow:
     unit: float = 1.0
 
     def __call__(self, cheap: Table) -> Floats:
-        return read_row_matrices(self.function(cheap), cheap.shape[0], self.classes, "(X)")
+        matrices = _call(self.function, cheap, "cost_matrix")
+        return read_row_matrices(matrices, cheap.shape[0], self.classes, "(X)")
 
     def task(self, cheap: Table | None) -> ClassesByRow:
         matrices = np.empty((0, len(self.classes), len(self.classes)))
@@ -151,7 +165,20 @@ def read_error_costs(
         return Classes(classes, read_cost_matrix(cost_matrix, classes))
     matrices = CostsByRow(cost_matrix, classes)(cheap)
     _check_stakes(worst := np.ptp(matrices, axis=2).max(axis=1))
+    _warn_if_errors_earn(matrices)
     return ClassesByRow(classes, matrices, float(np.average(worst, weights=weight)))
+
+
+def _warn_if_errors_earn(matrices: Floats) -> None:
+    right = np.diagonal(matrices, axis1=1, axis2=2)
+    share = (matrices.min(axis=2) < np.minimum(right, 0)).any(axis=1).mean()
+    if share > _EARNING_SHARE:
+        warn_caller(
+            f"Under cost_matrix(X), a wrong answer earns money, and more than the right one, in "
+            f"{share:.0%} of the rows. In a pipeline the function sees the columns as the earlier "
+            "steps leave them: keep its amounts out of any scaler.",
+            topic="errors that earn",
+        )
 
 
 def read_cost_matrix(cost_matrix: Any, classes: np.ndarray) -> Floats | None:

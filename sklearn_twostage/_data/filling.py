@@ -1,5 +1,6 @@
 """Write cells into a copy of a table."""
 
+from collections.abc import Container
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -18,9 +19,10 @@ from .tables import (
 )
 
 
-def with_columns(table: Table, labels: list[str]) -> Table:
+def with_columns(table: Table, labels: list[str], text: Container[str] = ()) -> Table:
     """Return a frame with these columns in this order. Those that it lacks are missing."""
-    absent = {name: nw.lit(None, nw.Float64) for name in labels if name not in table.columns}
+    gap, text_gap = nw.lit(None, nw.Float64), nw.lit(None, nw.String)
+    absent = {k: text_gap if k in text else gap for k in labels if k not in table.columns}
     return nw.from_native(table).with_columns(**absent).select(labels).to_native()
 
 

@@ -225,7 +225,8 @@ class Buyer(ABC):
         """Raise, unless told not to, if any row lacks a group. The others have -1."""
         rows = np.flatnonzero(lacking >= 0)
         if len(rows) and self._settings.on_missing == "raise":
-            names, advice = self.groups_, advice_for(shelf, self._settings._ON_MISSING[1])
+            names, own = self.groups_, self._settings
+            advice = advice_for(shelf, own._ON_MISSING[1], wrapped=own is not self)
             raise MissingCostlyFeaturesError(rows, [names[g] for g in lacking[rows]], advice)
 
     def _held_up(self, trace: Trace) -> Ints:
@@ -323,7 +324,8 @@ class Buyer(ABC):
             prerequisites and ``max_spend`` allow. This adds to its spend and leaves its prediction
             as it is. Pass the result's ``table`` and ``propensity`` to the next ``fit``.
         random_state : int, RandomState instance or None, default=None
-            Seeds the choice of the rows that explore.
+            Seeds the choice of the rows that explore. Equal tables and an equal integer give equal
+            choices, so leave it None when you call this for one row at a time.
 
         Returns
         -------

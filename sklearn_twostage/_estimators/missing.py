@@ -46,7 +46,7 @@ class MissingCostlyFeaturesError(ValueError):
         )
 
 
-def advice_for(shelf: Shelf, fallback: str) -> str:
+def advice_for(shelf: Shelf, fallback: str, wrapped: bool) -> str:
     supply = "Supply their values, or call acquire, which buys what each row needs."
     if all(source is None for source in shelf.sources.values()):
         # Falling back would silence this error, and score the first stage in the model's name.
@@ -55,7 +55,8 @@ def advice_for(shelf: Shelf, fallback: str) -> str:
             "pass Z: in a search, a cross-validation or a Pipeline, keep the costly columns in "
             "the table and name them with costly_features."
         )
+    where = " on the model inside estimator_" * wrapped
     return (
-        f'{supply} If they cannot be had, set on_missing="{fallback}" to answer those rows from '
-        "what they have."
+        f'{supply} If they cannot be had, set on_missing="{fallback}"{where} to answer those rows '
+        "from what they have. To judge the model on such a log, use metrics.estimate_risk."
     )

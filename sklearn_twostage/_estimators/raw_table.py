@@ -1,6 +1,6 @@
 """Find the costly columns of a pipeline's raw table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,17 @@ def _with_fitted_columns(unwrapped: Unwrapped, table: Table) -> Table:
                 "the whole raw table, with NaN in the costly columns."
             )
         return table
-    return with_columns(table, names)
+    return with_columns(table, names, text=set(_encoded_text([s for _, s in unwrapped.steps])))
+
+
+def _encoded_text(steps: Iterable[Any]) -> Iterator[str]:
+    """Yield the columns in which encoders saw text. They fail on gaps of a numeric type there."""
+    for step in steps:
+        if hasattr(step, "categories_") and hasattr(step, "feature_names_in_"):
+            pairs = zip(step.feature_names_in_, step.categories_, strict=True)
+            yield from (name for name, seen in pairs if isinstance(seen[0], str))
+        parts = getattr(step, "transformers_", getattr(step, "steps", ()))
+        yield from _encoded_text(part[1] for part in parts)
 
 
 def _trace_back(unwrapped: Unwrapped, table: Table) -> dict[str, Ints]:
@@ -81,7 +91,8 @@ def _trace_back(unwrapped: Unwrapped, table: Table) -> dict[str, Ints]:
         if None in found:
             raise ValueError(
                 "The pipeline's steps rename or combine columns, so it is unclear which columns "
-                "of the raw table are costly. Name them with costly_features."
+                "of the raw table are costly. Name them with costly_features, which the "
+                "functions of sklearn_twostage.inspection take."
             )
         positions[option] = np.array(list(dict.fromkeys(found)))
     return positions

@@ -103,8 +103,9 @@ def explain_purchases(
     Returns
     -------
     explanation : object
-        It prints as text. ``spend`` is the price of the chosen groups, and ``waiting_for`` the
-        group whose result is lacking, or None. Each of its ``steps`` is a ``Bunch`` of:
+        It prints as text. ``spend`` is what ``score`` charges for the chosen groups, and
+        ``waiting_for`` the group whose result is lacking, or None. Each of its ``steps`` is a
+        ``Bunch`` of:
 
         - ``seen``: the groups bought so far, in order.
         - ``belief``: a dict from each class to its probability, or None without classes.
@@ -162,7 +163,8 @@ def explain_purchases(
     trace = walk(graph, 1, visit, buy, errand.paid)
     lacking = int(trace.lacking[0])
     waiting_for = names[lacking] if lacking >= 0 and not errand.paid[0, lacking] else None
-    return Explanation(steps, float(prices.spend(trace.bought)[0]), waiting_for)
+    bill = model._prices(shelf.cheap, model._price(), "price").spend(trace.bought)
+    return Explanation(steps, float(bill[0]), waiting_for)
 
 
 def _savings(model: Any, shelf: Shelf, node: int) -> Floats:

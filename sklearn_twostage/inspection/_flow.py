@@ -268,7 +268,7 @@ def _box(ax: Any, left: float, right: float, line: float, text: str, color: str)
     low, high = line - _BOX_HEIGHT / 2, line + _BOX_HEIGHT / 2
     corners = [left, right, right, left], [low, low, high, high]
     ax.fill(*corners, facecolor=pale, edgecolor=color, linewidth=1.3, zorder=2)
-    ax.text((left + right) / 2, line, text, ha="center", va="center")
+    ax.text((left + right) / 2, line, text, ha="center", va="center", parse_math=False)
 
 
 def _band(

@@ -229,3 +229,26 @@ def test_balanced_costs_measure_the_balanced_accuracy():
     assert fitted.score(table, y, sample_weight=weight) == pytest.approx(net)
     scorer = make_risk_scorer(0, cost_matrix="balanced")
     assert 1 + scorer(fitted, table, y) == pytest.approx(balanced_accuracy_score(y, predicted))
+
+
+def test_amounts_that_a_scaler_has_centred_are_noticed():
+    def by_amount(X):
+        return X[:, 0, None, None] * (1 - np.eye(2))
+
+    with pytest.warns(UserWarning, match="a wrong answer earns money"):
+        ts.TwoStageClassifier(0.1, cost_matrix=by_amount, **LINEAR, **SHARED).fit(*TRAIN)
+
+
+@pytest.mark.parametrize("name", ["c", "cost_matrix"])
+def test_a_function_sees_only_a_copy_of_the_cheap_columns(name):
+    def meddling(X):
+        X[:, 0] = 0
+        return stakes(X) if name == "cost_matrix" else np.full(len(X), 0.05)
+
+    (X, y), model = loans(200, 0), ts.TwoStageClassifier(random_state=0, **LINEAR)
+    cheap = X[:, :2].copy()
+    model.set_params(**{name: meddling}).fit(cheap, X[:, 2:], y)
+    model.acquire(cheap, lambda group, rows: X[rows, 2:])
+    assert_array_equal(cheap, X[:, :2])
+    with pytest.raises(IndexError, match="receives only the 2 cheap column"):
+        model.set_params(**{name: lambda X: X[:, 2]}).fit(cheap, X[:, 2:], y)

@@ -371,3 +371,9 @@ def test_the_advice_for_missing_features_fits_the_case():
     error = pickle.loads(pickle.dumps(caught.value))
     assert (set(error.groups), str(error)) == ({"sure"}, str(caught.value))
     np.testing.assert_array_equal(error.rows, np.flatnonzero(UNSURE))
+
+
+def test_an_explanation_ends_with_the_real_bill():
+    model = clone(CHOOSER).set_params(price={"blood": 7, "scan": 9}).fit(PATIENTS, ILL)
+    row = PATIENTS[model.defer(PATIENTS)].iloc[[0]]
+    assert explain_purchases(model, row).spend == model.purchases(row)[0] @ [7, 9]

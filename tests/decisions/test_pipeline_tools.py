@@ -17,6 +17,7 @@ from sklearn.preprocessing import (
     FunctionTransformer,
     MaxAbsScaler,
     OneHotEncoder,
+    OrdinalEncoder,
     StandardScaler,
 )
 
@@ -270,3 +271,13 @@ def test_buying_notices_a_leak():
 def test_check_needs_bought_rows():
     with pytest.raises(ValueError, match="missing in every row of X"):
         check_pipeline(fitted(StandardScaler()), UNBOUGHT)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_an_encoder_of_costly_text_gets_its_gaps_as_text(library):
+    columns = {name: TABLE[name].to_numpy() for name in TABLE}
+    table = library.DataFrame(columns | {"scan": np.where(TABLE.scan > 3, "dark", "clear")})
+    encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
+    step = make_column_transformer(("passthrough", [0, 1, 2]), (encoder, ["scan"]))
+    pipeline = fitted(step, table=table)
+    np.testing.assert_array_equal(defer(pipeline, table[CHEAP]), defer(pipeline, table))

@@ -213,3 +213,11 @@ def test_the_bound_is_offered_only_where_it_holds():
         excess_risk_bound(gain.hinge_excess, 3)
     paper = task.evaluate(make(costly_features=None, router="surrogate").fit(X, Z, y), c=0.05)
     assert paper.excess <= excess_risk_bound(paper.hinge_excess, 3)
+
+
+def test_categories_that_are_left_out_are_named_if_they_could_be_learned():
+    reader = ColumnReader(max_categories=100)
+    codes = pd.DataFrame({"code": [f"k{k % 150}" for k in range(1500)]})
+    with pytest.warns(UserWarning, match="150 categories.* 33% of the rows"):
+        reader.fit(codes)
+    assert len(reader.fit(codes[:600]).columns[0].codes) == 100  # four rows each teach little
