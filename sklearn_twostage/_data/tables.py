@@ -23,17 +23,20 @@ MAX_DENSE_COLUMNS = 500
 _TYPES: dict[tuple[type, str], Any] = {}
 
 
-def _belongs_to(library: Any, data: Any) -> bool:
-    return library is not None and isinstance(data, (library.DataFrame, library.Series))
+def _belongs_to(get_library: Callable[[], Any], data: Any) -> bool:
+    # A single row passes here hundreds of times, mostly as an array.
+    if isinstance(data, np.ndarray) or (library := get_library()) is None:
+        return False
+    return isinstance(data, (library.DataFrame, library.Series))
 
 
 def is_pandas(data: Any) -> bool:
     """Tell whether ``data`` is a frame or series that has an index."""
-    return _belongs_to(nw.dependencies.get_pandas(), data)
+    return _belongs_to(nw.dependencies.get_pandas, data)
 
 
 def is_frame(data: Any) -> bool:
-    return is_pandas(data) or _belongs_to(nw.dependencies.get_polars(), data)
+    return is_pandas(data) or _belongs_to(nw.dependencies.get_polars, data)
 
 
 def library_of(*tables: Table) -> Any:
