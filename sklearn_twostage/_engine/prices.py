@@ -43,6 +43,12 @@ class Prices:
         charged = None if self.charged is None else self.charged[rows]
         return replace(self, own=self.own[rows], fees=fees, paid=paid, charged=charged)
 
+    def times(self, factor: float) -> "Prices":
+        """Return all amounts multiplied, the cap too, so that the same sets stay affordable."""
+        fees = [(groups, factor * fee) for groups, fee in self.fees]
+        charged = None if self.charged is None else factor * self.charged
+        return Prices(factor * self.own, fees, factor * self.cap, self.paid, charged)
+
     def spend(self, bought: Bools) -> Floats:
         """Return each row's bill. ``bought`` has a column for each group, or is one such row."""
         total = (self.own * bought).sum(axis=1)

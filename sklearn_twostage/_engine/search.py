@@ -4,7 +4,7 @@ A scout, which is a quick learner, first finds a chain by adding the best buy at
 some rows would rather buy something else, it follows them for a few steps. All the sets tried make
 a larger graph, and a path of that graph joins the chain if it clearly lowers the held-out risk.
 Where one branch pays, the scout looks for more. It is a weaker learner than the real stages, so it
-leaves to their routers which steps are too dear.
+drops only the steps that would not pay even at a discount, and leaves the rest to their routers.
 """
 
 from collections import Counter
@@ -42,6 +42,8 @@ _KNOWN_TO_TELL, _HARM = 2.0, 1.0
 _BRANCH_EVIDENCE, _BRANCH_SHARE = 2.0, 0.01
 #: Paths that are tried as branches at a time, and the stages beyond which no more are sought.
 _N_PATHS, _ENOUGH_STAGES = 8, 40
+#: A stage is dropped if, at this share of the prices, it lowers the risk by less than this share.
+_DISCOUNT, _IDLE_SHARE = 0.5, 0.001
 #: The quick router's columns, and its ridge penalty on them and on the basis of the doubt.
 _ROUTER_COLUMNS, _COLUMN_PENALTY, _BASIS_PENALTY = 20, 100.0, 0.3
 
@@ -84,7 +86,8 @@ class Search:
         while len(nodes) < _ENOUGH_STAGES and (added := self._with_branches(nodes) - nodes):
             nodes |= added
             self._look_around(nodes, added)
-        graph = self._graph(nodes)
+        self.prices = prices.times(_DISCOUNT)
+        graph = self._graph(self._without_idle(nodes))
         self.log(f"tried {len(self.tried)} sets of groups, and kept {len(graph.nodes)}")
         return graph
 
@@ -233,6 +236,15 @@ class Search:
             if max(worth.values(), default=0) <= 0:
                 return nodes
             nodes = nodes | set(max(worth, key=worth.__getitem__))
+
+    def _without_idle(self, nodes: set[Node]) -> set[Node]:
+        base = self._saving(nodes)
+        for node in self._graph(nodes).nodes[:0:-1]:
+            saving = self._saving(nodes - {node})
+            if -self._share(saving, base) < _IDLE_SHARE:
+                base = saving
+                nodes = nodes - {node}
+        return nodes
 
     def _predict(self, node: Node, edges: list[Gains]) -> Floats:
         """Regress the gains by a ridge, and predict each third of the rows from the others.
