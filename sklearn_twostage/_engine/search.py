@@ -42,7 +42,7 @@ _KNOWN_TO_TELL, _HARM = 2.0, 1.0
 _BRANCH_EVIDENCE, _BRANCH_SHARE = 2.0, 0.01
 #: Paths that are tried as branches at a time, and the stages beyond which no more are sought.
 _N_PATHS, _ENOUGH_STAGES = 8, 40
-#: A stage is dropped if, at this share of the prices, it lowers the risk by less than this share.
+#: A stage is dropped if, even at this share of the prices, it lowers the risk by under this share.
 _DISCOUNT, _IDLE_SHARE = 0.5, 0.001
 #: The quick router's columns, and its ridge penalty on them and on the basis of the doubt.
 _ROUTER_COLUMNS, _COLUMN_PENALTY, _BASIS_PENALTY = 20, 100.0, 0.3
@@ -86,8 +86,10 @@ class Search:
         while len(nodes) < _ENOUGH_STAGES and (added := self._with_branches(nodes) - nodes):
             nodes |= added
             self._look_around(nodes, added)
+        # Some branches only save money, and so look idle at a discount.
+        needed = self._without_idle(nodes)
         self.prices = prices.times(_DISCOUNT)
-        graph = self._graph(self._without_idle(nodes))
+        graph = self._graph(needed | self._without_idle(nodes))
         self.log(f"tried {len(self.tried)} sets of groups, and kept {len(graph.nodes)}")
         return graph
 
