@@ -162,7 +162,7 @@ def read_training_data(
     bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(layout.has_result, costly)])
     if codes.ndim == 2:  # a loss for each group, which a row that lacks it can't teach
         bought[:, 1:] &= ~np.isnan(codes)
-    elif (bare := ~bought[:, 1:].any(axis=1)).any() and not bare.all():
+    elif (bare := bought[:, 1:].sum(axis=1) == 0).any() and not bare.all():
         draws = join_bare_copies(draws, find_draws([cheap], codes, groups), bare)
     inputs = layout.training_inputs(cheap, costly)
     for origin in ((stage.origins or [])[-1] for stage in inputs):
