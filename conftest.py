@@ -1,7 +1,9 @@
 """Settings for the tests and the doctests alike."""
 
+import doctest
 import gc
 import os
+import re
 from importlib.util import find_spec
 
 import pytest
@@ -11,6 +13,19 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 collect_ignore = [] if find_spec("torch") else ["sklearn_twostage/neural", "doc/guide/neural.rst"]
+
+#: For an example whose figures differ between platforms. It runs, and its words must match.
+VARIES = doctest.register_optionflag("VARIES")
+_check_output = doctest.OutputChecker.check_output
+
+
+def _check_words(checker, want, got, flags):
+    if flags & VARIES:
+        want, got = (re.sub(r"[-+]?\d[\d,.]*", "0", text) for text in (want, got))
+    return _check_output(checker, want, got, flags)
+
+
+doctest.OutputChecker.check_output = _check_words
 
 
 def _seed():

@@ -1,7 +1,7 @@
 """Type aliases shared by all layers."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,3 +17,6 @@ Table: TypeAlias = Any
 #: A number, a function of the cheap columns, or one of those for each named option.
 Cost: TypeAlias = float | Callable[[Any], Any] | Mapping[str, Any]
 Seed: TypeAlias = int | np.random.RandomState | None
+#: Prints a line of progress, or ignores it.
+Progress: TypeAlias = Callable[[str], None]
+Method = TypeVar("Method", bound=Callable[..., Any])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import wraps
 from typing import Any, cast
 
-from .._state import Method
+from .._typing import Method
 from .tables import as_array
 
 

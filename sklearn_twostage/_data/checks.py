@@ -12,7 +12,7 @@ from .._typing import Floats, Ints, Table
 from .arrays import as_floats
 from .cells import is_null
 from .header import listing
-from .suspects import warn_if_classes_are_alike
+from .input_warnings import warn_if_classes_are_alike
 from .tables import as_array, is_pandas
 from .warn import warn_caller
 
@@ -20,6 +20,15 @@ from .warn import warn_caller
 _MAX_COUNTED_LABEL = 10_000
 #: Sums of squares of numbers up to this size stay finite.
 MAX_NUMBER = 1e140
+MAX_CLASSES = 1_000
+#: Rows x classes. A fit keeps some twenty arrays of this size.
+MAX_TERMS = 25_000_000
+_UNLABELLED = (
+    "Dropping those rows is safe only if chance or the cheap columns decided who has a label, and "
+    "the model then knows only rows like the rest. If an earlier decision did, as when only "
+    "approved loans have an outcome, get labels for a random few of the others, and give those a "
+    "sample_weight of 1 over their chance."
+)
 
 
 def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
@@ -116,7 +125,7 @@ def read_numbers(y: Any, X: Table) -> Floats:
             f"y must hold numbers: {error.__context__}. Convert it, or use a classifier for labels."
         ) from None
     if not np.isfinite(numbers).all():
-        raise ValueError("Input y contains NaN or infinity. Drop the rows without a value.")
+        raise ValueError(f"Input y contains NaN or infinity. {_UNLABELLED}")
     if np.abs(numbers).max() > MAX_NUMBER:
         raise ValueError(f"y exceeds {MAX_NUMBER:g}, so its errors would overflow. Scale it down.")
     return numbers
@@ -130,10 +139,10 @@ def read_labels(y: Any, X: Table) -> np.ndarray:
     if labels.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must hold class labels.")
     if labels.dtype.kind in "mM" and np.isnat(labels).any():
-        raise ValueError("Input y contains NaT. Drop the rows without a label.")
+        raise ValueError(f"Input y contains NaT. {_UNLABELLED}")
     if labels.dtype.kind == "f":
         if not np.isfinite(labels).all():
-            raise ValueError("Input y contains NaN or infinity. Drop the rows without a label.")
+            raise ValueError(f"Input y contains NaN or infinity. {_UNLABELLED}")
         if (labels != np.round(labels)).any():
             raise ValueError(
                 "Unknown label type: y is continuous, but must hold class labels. "
@@ -146,7 +155,7 @@ def _typed_labels(labels: np.ndarray) -> np.ndarray:
     if all(isinstance(label, str) for label in labels):
         return labels
     if any(map(is_null, labels)):
-        raise ValueError("Input y contains NaN or None. Drop the rows without a label.")
+        raise ValueError(f"Input y contains NaN or None. {_UNLABELLED}")
     typed = np.array(labels.tolist())
     if typed.ndim != 1 or typed.dtype.kind not in "biuf":
         raise ValueError("Unknown label type: y must hold only strings, integers or booleans.")
@@ -172,6 +181,20 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
         )
     warn_if_classes_are_alike(classes)
     return classes, codes
+
+
+def check_classes(n_rows: int, n_classes: int) -> None:
+    """Raise a ValueError if a score for each row and class is more than any model here takes."""
+    if n_classes > MAX_CLASSES:
+        raise ValueError(
+            f"y holds {n_classes:,} distinct values, but at most {MAX_CLASSES:,} classes are "
+            "supported. Merge rare classes, and check that y holds classes and not measurements."
+        )
+    if int(n_rows) * int(n_classes) > MAX_TERMS:
+        raise ValueError(
+            f"At most {MAX_TERMS:,} rows x classes are supported, but there are {n_rows:,} rows "
+            f"and {n_classes:,} classes. Fit on a sample of the rows."
+        )
 
 
 def label_codes(labels: np.ndarray, classes: np.ndarray) -> Ints:

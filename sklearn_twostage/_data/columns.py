@@ -1,30 +1,33 @@
 """Read any table as a matrix of floats: numbers, seconds for dates, and category codes."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import bdtrc
 
+from .._storage.codec import stored
 from .._typing import Bools, Floats, Ints, Matrix, Table
 from .cells import Measure, as_category, declared_words, measure
 from .header import listing
+from .input_warnings import MIN_ROWS, by_spelling, respelled
 from .kinds import TYPED, Kind, column_kinds, distinct_cells
-from .suspects import MIN_ROWS, by_spelling, respelled
+from .spellings import Speller, usual_spellings
 from .tables import Origin, column_values, dense, is_frame, plain_numbers, take_columns
 from .warn import warn_caller
 
-#: The code of a category that was not seen in training, or was too rare to keep.
+#: The code of a category that was not seen in training.
 OTHER = -1.0
 #: New categories are news if even twice their expected rate would give as many this rarely.
 _FALSE_ALARM = 1e-6
-#: Leaving categories out is news if those with this many rows each hold this share of all rows.
-_LEARNABLE_ROWS, _LOST_SHARE = 10, 0.1
 _START = {"M": np.datetime64(0, "s"), "m": np.timedelta64(0, "s")}
 
 
+@stored("column")
 @dataclass(frozen=True)
 class Column:
     """How one column is read.
@@ -32,6 +35,7 @@ class Column:
     ``codes`` numbers the categories by name. ``aliases`` finds those that are numbers or dates
     when they come back as another type, as "007" does as 7 from a CSV file. ``known`` holds every
     name in training, also those without a code, and ``novelty`` the chance that a row has another.
+    ``merged`` leads from the rarer spellings in training to the names that have the codes.
     """
 
     kind: Kind
@@ -40,6 +44,13 @@ class Column:
     known: frozenset[str] = frozenset()
     novelty: float = 0.0
     spellings: Mapping[str, str] | None = None
+    merged: Mapping[str, str] | None = None
+
+    @cached_property
+    def speller(self) -> Speller:
+        return Speller(
+            {name: name for name in (*self.known, *self.codes)} | {**(self.merged or {})}
+        )
 
     @property
     def categorical(self) -> bool:
@@ -66,8 +77,12 @@ class Column:
 
     def read(self, cell: Any) -> float | None:
         """Return the value of a present cell, or None if it doesn't belong in this column."""
-        if self.categorical and (code := self.codes.get(as_category(cell))) is not None:
-            return code
+        if self.categorical:
+            name = as_category(cell)
+            if (code := self.codes.get(name)) is not None:
+                return code
+            if (code := self.codes.get(self.speller(name) or name)) is not None:
+                return code
         found = measure(cell)
         if self.kind == "category":
             return self.aliases.get(found, OTHER) if found else OTHER
@@ -79,17 +94,7 @@ class Column:
 _NUMBER = Column("number")
 
 
-def _warn_if_left_out(counts: Ints, n_kept: int, title: str) -> None:
-    rare = np.sort(counts)[:-n_kept]
-    if rare[rare >= _LEARNABLE_ROWS].sum() > _LOST_SHARE * counts.sum():
-        warn_caller(
-            f"{title} has {len(counts)} categories, and only the {n_kept} commonest are told "
-            f"apart. The others hold {rare.sum() / counts.sum():.0%} of the rows. Merge some, "
-            "or pass a stage that encodes the column, as with TargetEncoder.",
-            topic=f"rare categories of {title}",
-        )
-
-
+@stored("column_reader")
 class ColumnReader:
     """Learn what each column holds, then read tables of the same columns.
 
@@ -97,8 +102,6 @@ class ColumnReader:
 
     Parameters
     ----------
-    max_categories : int or None
-        Keep only the most frequent categories of a column; the rest read as ``OTHER``.
     lenient : bool
         Take, without a message, what can't be read for missing. For a table whose real
         reader is an estimator of the user's.
@@ -109,19 +112,12 @@ class ColumnReader:
     #: Whether to warn of unseen categories. Not on rows that were picked by what they hold.
     watch = True
 
-    def __init__(
-        self,
-        *,
-        max_categories: int | None = None,
-        lenient: bool = False,
-        categories: Collection[int] = (),
-    ) -> None:
-        self.max_categories = max_categories
+    def __init__(self, *, lenient: bool = False, categories: Collection[int] = ()) -> None:
         self.lenient = lenient
         self.categories = categories
 
     def fit(
-        self, table: Table, weight: Floats | None = None, origin: Origin | None = None
+        self, table: Table, weight: None = None, origin: Origin | None = None
     ) -> "ColumnReader":
         """Learn from ``table``. If it is some rows of ``origin``, all of those decide the kinds."""
         origin = origin or Origin("X", table)
@@ -130,7 +126,7 @@ class ColumnReader:
             self.columns = [_NUMBER] * table.shape[1]
         else:
             self.columns = [
-                self._learn(kind, table, j, weight, origin)
+                self._learn(kind, table, j, origin)
                 for j, kind in enumerate(column_kinds(origin, self.lenient, self.categories))
             ]
         self.categorical: Bools = np.array([column.categorical for column in self.columns])
@@ -154,9 +150,7 @@ class ColumnReader:
             return table.astype(np.float64, copy=False)
         return self._read_all(dense(table))
 
-    def _learn(
-        self, kind: Kind, table: Table, j: int, weight: Floats | None, origin: Origin
-    ) -> Column:
+    def _learn(self, kind: Kind, table: Table, j: int, origin: Origin) -> Column:
         if not Column(kind).categorical:
             return Column(kind)
         everyone = column_values(origin.table, j)
@@ -166,26 +160,24 @@ class ColumnReader:
         # Good and Turing: a new row is as likely to be new as a training row is to be unique.
         counts = np.bincount(rows[rows >= 0])
         novelty = ((counts == 1).sum() + 1) / (counts.sum() + 1)
-        if self.max_categories and not self.lenient:
-            _warn_if_left_out(counts, self.max_categories, self.title(j))
+        tally = Counter[str]()
+        for cell, count in zip(cells, counts.tolist(), strict=True):
+            tally[as_category(cell)] += count
+        usual = usual_spellings(tally)
         if table is not origin.table:
-            cells, rows = distinct_cells(column_values(table, j)[0], self.title(j), words)
-        present = rows >= 0
-        names, name_of_cell = np.unique(
-            np.array([as_category(cell) for cell in cells], dtype=object), return_inverse=True
-        )
-        mass = np.bincount(name_of_cell[rows[present]], None if weight is None else weight[present])
-        kept = np.sort(np.argsort(-mass, kind="stable")[: self.max_categories])
-        codes = {name: code for code, name in enumerate(names[kept])}
+            cells, _ = distinct_cells(column_values(table, j)[0], self.title(j), words)
+        names = sorted({usual[as_category(cell)] for cell in cells})
+        codes = {name: code for code, name in enumerate(names)}
         aliases: dict[Measure, float] = {}
         for cell in cells if kind == "category" else ():
             if found := measure(cell):
-                code = codes.get(as_category(cell), OTHER)
+                code = codes[usual[as_category(cell)]]
                 aliases[found] = code if aliases.get(found, code) == code else OTHER
         # If names differ by case alone in training, one more such name is no misspelling.
         spellings = by_spelling(known)
-        distinct = len(spellings) == len(known)
-        return Column(kind, codes, aliases, known, novelty, spellings if distinct else None)
+        distinct = len(spellings) == len(set(usual.values()))
+        merged = {name: other for name, other in usual.items() if name != other}
+        return Column(kind, codes, aliases, known, novelty, spellings if distinct else None, merged)
 
     def _read_all(self, table: Table) -> Floats:
         # One step for all plain numbers is far quicker than one for each column.
@@ -196,10 +188,11 @@ class ColumnReader:
         if plain.any():
             matrix[:, plain] = take_columns(table, np.flatnonzero(plain)).to_numpy()
         for j in np.flatnonzero(~plain).tolist():
-            matrix[:, j] = self._read(table, j)
+            matrix[:, j] = self.read_column(table, j)
         return matrix
 
-    def _read(self, table: Table, j: int) -> Any:
+    def read_column(self, table: Table, j: int) -> Any:
+        """Return the values of one column, or a single NaN for them all."""
         column = self.columns[j]
         if column.kind == "ignored":
             return np.nan
@@ -222,13 +215,14 @@ class ColumnReader:
         return np.array([*parsed, None], dtype=np.float64)[rows]
 
 
+@stored("clipping_reader")
 class ClippingReader(ColumnReader):
     """Reads an infinity as the outermost finite value that its column had in fit."""
 
     def fit(
-        self, table: Table, weight: Floats | None = None, origin: Origin | None = None
+        self, table: Table, weight: None = None, origin: Origin | None = None
     ) -> "ClippingReader":
-        super().fit(table, weight, origin)
+        super().fit(table, origin=origin)
         cells = self._matrix(dense(table))
         finite = np.where(np.isinf(cells), np.nan, cells)
         self.ends = np.fmin.reduce(finite), np.fmax.reduce(finite)

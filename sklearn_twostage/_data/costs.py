@@ -1,4 +1,4 @@
-"""Read deferral costs and cost matrices."""
+"""Read the prices of the groups."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,19 +7,39 @@ from typing import Any
 
 import numpy as np
 
+from .._storage.codec import stored
 from .._tasks.base import Task
-from .._tasks.classes import Classes, ClassesByRow
-from .._typing import Cost, Floats, Ints, Table
-from .arrays import as_floats
-from .cells import as_category
+from .._typing import Cost, Floats, Table
 from .checks import check_aligned
 from .header import listing
-from .layout import Layout
-from .tables import copy_of, is_frame, is_pandas
+from .schema import Schema
+from .tables import copy_of, is_pandas
 from .warn import warn_caller
 
-#: A few rows may be refunds. If errors earn money on this share, the amounts were likely centred.
-_EARNING_SHARE = 0.1
+#: A regressor's ``c="auto"`` is this share of what the best constant loses.
+_AUTO_SHARE = 0.05
+
+
+@stored("scaled_cost")
+@dataclass(frozen=True)
+class ScaledCost:
+    """A ``c`` with which a model is trained as if all prices and fees were scaled by a factor."""
+
+    cost: Cost | str
+    factor: float
+
+
+def unscaled(cost: Any) -> tuple[Any, float]:
+    """Return a ``c`` as the user gave it, and its factor."""
+    return (cost.cost, cost.factor) if isinstance(cost, ScaledCost) else (cost, 1.0)
+
+
+def resolve_cost(cost: Cost | str, task: Task) -> Any:
+    """Return the number that a regressor's "auto" stands for, and any other cost as it is."""
+    is_auto = (
+        isinstance(cost, str) and cost == "auto" and task.classes is None and not task.must_buy
+    )
+    return _AUTO_SHARE * task.unit if is_auto else cost
 
 
 def read_costs(cost: Cost, cheap: Table, options: Sequence[str], name: str = "c") -> Floats:
@@ -38,29 +58,29 @@ def read_costs(cost: Cost, cheap: Table, options: Sequence[str], name: str = "c"
     return costs
 
 
-def check_costs(cost: Cost, layout: Layout, task: Task) -> None:
+def check_costs(cost: Cost, schema: Schema, task: Task) -> None:
     """Check a cost as far as is possible without rows, for which functions have to wait."""
     if isinstance(cost, Mapping):
         cost = {option: 0.0 if callable(value) else value for option, value in cost.items()}
     elif callable(cost):
         cost = 0.0
-    warn_if_never_pays(read_costs(cost, np.empty((1, 0)), layout.options), layout, task)
+    warn_if_never_pays(read_costs(cost, np.empty((1, 0)), schema.options), schema, task)
 
 
-def warn_if_never_pays(costs: Floats, layout: Layout, task: Task) -> None:
+def warn_if_never_pays(costs: Floats, schema: Schema, task: Task) -> None:
     ceilings = np.ravel(task.ceiling)
     unit = task.unit * ceilings.max() if len(ceilings) else np.inf  # a task may have no rows yet
-    for option, lowest in zip(layout.options, costs.min(axis=0), strict=True):
+    for option, lowest in zip(schema.options, costs.min(axis=0), strict=True):
         if lowest >= unit:
             warn_caller(
                 f"c = {lowest:g} is at least the cost of the worst error ({unit:g}), so "
-                f"{layout.name_of(option)} can never pay and no row is deferred to it. Check the "
+                f"{schema.name_of(option)} can never pay and no row is deferred to it. Check the "
                 "units: c is the price divided by the cost of an error, or is in the units of "
                 "cost_matrix if you pass one."
             )
 
 
-def _call(function: Callable[[Table], Any], cheap: Table, name: str) -> Any:
+def call_on_cheap(function: Callable[[Table], Any], cheap: Table, name: str) -> Any:
     try:
         return function(copy_of(cheap))  # it may well fill gaps in place
     except (KeyError, IndexError) as error:
@@ -72,7 +92,7 @@ def _call(function: Callable[[Table], Any], cheap: Table, name: str) -> Any:
 
 def _read_cost(cost: Any, cheap: Table, name: str) -> Floats:
     if callable(cost):
-        result = _call(cost, cheap, name)
+        result = call_on_cheap(cost, cheap, name)
         try:
             values = np.asarray(result, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -98,155 +118,3 @@ def _read_cost(cost: Any, cheap: Table, name: str) -> Floats:
             f"{name} must be a finite cost that is not negative or NaN, got {values[~valid][0]}."
         )
     return values
-
-
-@dataclass(frozen=True)
-class CostsByRow:
-    """A function from the cheap columns to each row's cost matrix, with its result checked."""
-
-    function: Callable[[Table], Any]
-    classes: np.ndarray
-    unit: float = 1.0
-
-    def __call__(self, cheap: Table) -> Floats:
-        matrices = _call(self.function, cheap, "cost_matrix")
-        return read_row_matrices(matrices, cheap.shape[0], self.classes, "(X)")
-
-    def task(self, cheap: Table | None) -> ClassesByRow:
-        matrices = np.empty((0, len(self.classes), len(self.classes)))
-        return ClassesByRow(self.classes, matrices if cheap is None else self(cheap), self.unit)
-
-
-def read_row_matrices(values: Any, n_rows: int, classes: np.ndarray, call: str = "") -> Floats:
-    """Return a ``[true, predicted]`` matrix for each row."""
-    name, shape = f"cost_matrix{call}", (n_rows, len(classes), len(classes))
-    wanted = (
-        f"{name} must give an array of numbers of shape {shape}, which is (rows, true, predicted) "
-        f"for the classes {listing(classes)}"
-    )
-    remedy = "Start from np.zeros of that shape, and fill in costs[:, true, predicted]."
-    try:
-        matrices = as_floats(values, name)
-    except TypeError as error:
-        raise ValueError(f"{wanted}: {str(error.__context__).rstrip('.')}. {remedy}") from None
-    if matrices.shape != shape:
-        found = "None" if values is None else f"shape {matrices.shape}"
-        raise ValueError(f"{wanted}, but gave {found}. {remedy}")
-    for is_bad, fault, fix in (
-        (np.isnan, "a missing value (NaN)", "Fill the gaps in the columns that it comes from"),
-        (np.isinf, "an infinite cost", "Give every outcome a finite cost"),
-    ):
-        if len(rows := np.flatnonzero(is_bad(matrices).any(axis=(1, 2)))):
-            raise ValueError(
-                f"{name} has {fault} for {len(rows)} row(s), at positions {listing(rows)}. {fix}."
-            )
-    return matrices
-
-
-def balanced_costs(y: Ints, weight: Floats, n_classes: int) -> Floats:
-    """Return the matrix under which the mean error cost is 1 minus the balanced accuracy."""
-    mass = np.bincount(y, weight, n_classes)
-    share = mass / mass.sum() * np.count_nonzero(mass)
-    return (1 - np.eye(n_classes)) / np.where(mass > 0, share, 1)[:, None]
-
-
-def read_error_costs(
-    cost_matrix: Any, classes: np.ndarray, y: Ints, cheap: Table, weight: Floats
-) -> Classes:
-    """Return the task that an estimator's ``cost_matrix`` sets on its training rows."""
-    if isinstance(cost_matrix, str):
-        if cost_matrix != "balanced":
-            raise ValueError(
-                'cost_matrix must be a square table of numbers, "balanced" or a function of the '
-                f"cheap columns, got {cost_matrix!r}."
-            )
-        return Classes(classes, balanced_costs(y, weight, len(classes)))
-    if not callable(cost_matrix):
-        return Classes(classes, read_cost_matrix(cost_matrix, classes))
-    matrices = CostsByRow(cost_matrix, classes)(cheap)
-    _check_stakes(worst := np.ptp(matrices, axis=2).max(axis=1))
-    _warn_if_errors_earn(matrices)
-    return ClassesByRow(classes, matrices, float(np.average(worst, weights=weight)))
-
-
-def _warn_if_errors_earn(matrices: Floats) -> None:
-    right = np.diagonal(matrices, axis1=1, axis2=2)
-    share = (matrices.min(axis=2) < np.minimum(right, 0)).any(axis=1).mean()
-    if share > _EARNING_SHARE:
-        warn_caller(
-            f"Under cost_matrix(X), a wrong answer earns money, and more than the right one, in "
-            f"{share:.0%} of the rows. In a pipeline the function sees the columns as the earlier "
-            "steps leave them: keep its amounts out of any scaler.",
-            topic="errors that earn",
-        )
-
-
-def read_cost_matrix(cost_matrix: Any, classes: np.ndarray) -> Floats | None:
-    """Return the ``[true, predicted]`` costs in the order of ``classes``."""
-    if cost_matrix is None:
-        return None
-    if is_pandas(cost_matrix) and cost_matrix.ndim == 2:
-        cost_matrix = _in_class_order(cost_matrix, classes.tolist())
-    elif is_frame(cost_matrix) and len(cost_matrix.shape) == 2:
-        cost_matrix = _by_column_names(cost_matrix, classes)
-    try:
-        matrix = np.array(cost_matrix, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"cost_matrix must be a square table of numbers: {error}") from error
-    if matrix.shape != (len(classes),) * 2:
-        raise ValueError(
-            f"cost_matrix must have one row and one column for each of the {len(classes)} "
-            f"classes {listing(classes)}, got shape {matrix.shape}."
-            + " For costs by row, pass a function of the cheap columns."
-            * (matrix.ndim == 3)
-        )
-    if not np.isfinite(matrix).all():
-        raise ValueError("cost_matrix contains NaN or infinity. Give every outcome a finite cost.")
-    _check_stakes(np.ptp(matrix, axis=1))
-    return matrix
-
-
-def _check_stakes(worst_errors: Floats) -> None:
-    if not worst_errors.any():
-        raise ValueError(
-            "cost_matrix charges the same for every prediction, so there is nothing to learn. "
-            "Its rows are true classes and its columns predictions."
-        )
-
-
-def _by_column_names(frame: Any, classes: np.ndarray) -> Any:
-    """Read a frame without an index, whose rows a first column names, or else its header."""
-    names, columns = list(map(as_category, classes.tolist())), list(frame.columns)
-    cells = frame.to_numpy()
-    if not set(names) <= set(columns):
-        if columns != [f"column_{j}" for j in range(len(columns))]:  # placeholders
-            warn_caller(
-                f"The columns {listing(columns)} of cost_matrix don't name the classes "
-                f"{listing(classes)}, so it is read in the order of those. Rename them."
-            )
-        return cells
-    labelled = len(columns) == len(cells) + 1 and columns[0] not in names
-    rows = list(map(as_category, cells[:, 0])) if labelled else columns
-    if len(rows) != len(cells) or any(rows.count(name) != 1 for name in names):
-        raise ValueError(
-            f"cost_matrix must have one row for each of its columns {listing(columns)}: in their "
-            "order, or named by a first column."
-        )
-    matrix = cells[np.ix_(list(map(rows.index, names)), list(map(columns.index, names)))]
-    # The order of unnamed rows is confirmed if it makes each right answer the cheapest.
-    if not labelled and rows != names and (np.diag(matrix) > matrix.min(axis=1)).any():
-        warn_caller(
-            f"The rows of cost_matrix are taken to follow its columns {listing(columns)}, but then "
-            "a right answer costs more than a wrong one. Name the true classes in a first column."
-        )
-    return matrix
-
-
-def _in_class_order(frame: Any, classes: list[Any]) -> Any:
-    rows, columns = frame.index.tolist(), frame.columns.tolist()
-    if any(labels.count(label) != 1 for labels in (rows, columns) for label in classes):
-        raise ValueError(
-            f"The index and the columns of cost_matrix must each name the classes "
-            f"{listing(classes)} once, got {listing(rows)} and {listing(columns)}."
-        )
-    return frame.iloc[list(map(rows.index, classes)), list(map(columns.index, classes))]

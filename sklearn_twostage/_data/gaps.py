@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from .._storage.codec import stored
 from .._typing import Bools, Table
 from .cells import declared_words
 from .tables import Origin, column_values, is_frame, missing_cells, plain_numbers
 from .warn import warn_caller
 
 
+@stored("gaps")
 @dataclass(frozen=True)
 class Gaps:
     """``whole`` tells which columns never had a gap.

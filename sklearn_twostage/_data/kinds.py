@@ -43,7 +43,8 @@ def distinct_cells(
         values = values.astype(f"{values.dtype.kind}8[us]")
     cells = values.tolist()
     try:
-        present = [cell for cell in dict.fromkeys(cells) if not is_missing(cell, words)]
+        position = dict.fromkeys(cells, -1)
+        present = [cell for cell in position if not is_missing(cell, words)]
     except TypeError:
         cell = next((cell for cell in cells if not isinstance(cell, Hashable)), cells[0])
         raise TypeError(
@@ -52,8 +53,8 @@ def distinct_cells(
         ) from None
     if any(isinstance(cell, complex) for cell in present):
         raise ValueError(f"Complex data not supported: {title} must hold real numbers.")
-    position = {cell: i for i, cell in enumerate(present)}
-    return present, np.array([position.get(cell, -1) for cell in cells], dtype=np.intp)
+    position.update({cell: i for i, cell in enumerate(present)})
+    return present, np.fromiter(map(position.__getitem__, cells), np.intp, len(cells))
 
 
 def column_kinds(origin: Origin, lenient: bool, categories: Collection[int] = ()) -> list[Kind]:
@@ -72,18 +73,18 @@ def _kind(origin: Origin, j: int, lenient: bool, named: bool) -> Kind:
         empty = np.isnan(values[0]) and np.isnan(values).all()
         return "ignored" if empty else TYPED[values.dtype.kind]
     try:
-        kind, doubt = _untyped_kind(values, origin.title(j), declared, named)
+        kind, concern = _untyped_kind(values, origin.title(j), declared, named)
     except (TypeError, ValueError):
         if lenient:
             return "ignored"
         raise
-    if doubt and not lenient:
-        warn_caller(doubt)
+    if concern and not lenient:
+        warn_caller(concern)
     return kind
 
 
 def _untyped_kind(values: np.ndarray, title: str, declared: bool, named: bool) -> tuple[Kind, str]:
-    """Return the kind, and any doubt about it that the user should hear."""
+    """Return the kind, and any concern about it that the user should hear."""
     cells, rows = distinct_cells(values, title, declared_words(values, declared))
     if not cells:
         return "ignored", ""
@@ -91,17 +92,17 @@ def _untyped_kind(values: np.ndarray, title: str, declared: bool, named: bool) -
     if not declared and measured[0] and len(set(measured)) == 1:
         return measured[0], ""
     counts = np.bincount(rows[rows >= 0])
-    doubt = "" if declared or named else _doubt_about_text(cells, measured, counts, title)
+    concern = "" if declared or named else _concern_about_text(cells, measured, counts, title)
     if len(cells) > max(_MAX_LEVELS, _IDENTIFIER_SHARE * counts.sum()):
         return "ignored", (
             f"{title} has a different value in almost every row, like an identifier or free "
             "text, and is ignored. Drop it, or encode it yourself. If it holds amounts with a "
             "currency or a unit, convert them to numbers."
         )
-    return "category" if any(measured) else "words", doubt
+    return "category" if any(measured) else "words", concern
 
 
-def _doubt_about_text(cells: list[Any], measured: list[Any], counts: Ints, title: str) -> str:
+def _concern_about_text(cells: list[Any], measured: list[Any], counts: Ints, title: str) -> str:
     """Stop numbers and dates that arrived as text from silently becoming categories."""
     names = {i: as_category(cells[i]) for i, kind in enumerate(measured) if kind is None}
     local = [i for i, name in names.items() if depends_on_locale(name)]
@@ -114,7 +115,7 @@ def _doubt_about_text(cells: list[Any], measured: list[Any], counts: Ints, title
         numeric[[i for i in units if units[i] == unit]] = True
     most_rows = numeric.sum() > 1 and 2 * counts[numeric].sum() > counts.sum()
     if 2 * numeric.sum() <= len(cells) and not most_rows:
-        return _doubt_about_amounts(list(names.values()), len(cells), title)
+        return _concern_about_amounts(list(names.values()), len(cells), title)
     odd = local or list(names) or [i for i, kind in enumerate(measured) if kind != measured[0]]
     message = (
         f"{title} looks like numbers or dates, but holds a value such as {cells[odd[0]]!r} that "
@@ -126,7 +127,7 @@ def _doubt_about_text(cells: list[Any], measured: list[Any], counts: Ints, title
     return f"{message} It is read as categories."  # a scale such as "1", "2", "3+"
 
 
-def _doubt_about_amounts(names: list[str], n_cells: int, title: str) -> str:
+def _concern_about_amounts(names: list[str], n_cells: int, title: str) -> str:
     """Tell of many numbers that share a few currencies or units, wherever those stand."""
     amounts = {name: around for name in names if (around := text_around_amount(name))}
     common = Counter(amounts.values()).most_common(_MAX_UNITS)

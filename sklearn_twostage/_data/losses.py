@@ -11,6 +11,8 @@ from .columns import ColumnReader
 from .header import Header, listing
 from .tables import Origin, as_array, as_table, column_labels, dense
 
+#: The search keeps every model's expected loss for each set that it tries.
+MAX_MODELS = 200
 _FORM = "y must be a table of losses with a column for each model, such as 1 minus correct"
 
 
@@ -30,7 +32,11 @@ def model_names(y: Any, c: Any, outputs: Any) -> list[Any]:
     """Name the models after y's columns. An array's are in the order of ``c`` or ``outputs``."""
     table = _as_loss_table(y)
     labels = Header.of(table, "y").labels
-    numbers = range(table.shape[1])
+    if len(numbers := range(table.shape[1])) > MAX_MODELS:
+        raise ValueError(
+            f"y has the losses of {len(numbers):,} models, and at most {MAX_MODELS} are possible. "
+            "Leave out those that are both dearer and worse than many others."
+        )
     named = len(outputs) == len(numbers) and set(outputs) != set(numbers)
     models = list(labels or (c if isinstance(c, Mapping) else outputs if named else numbers))
     if isinstance(c, Mapping) and set(c) != set(models):

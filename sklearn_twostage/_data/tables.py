@@ -7,15 +7,17 @@ frame takes longer than predicting a row.
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from .._storage.codec import stored
 from .._typing import Bools, Ints, Matrix, Table
-from .cells import declared_words, is_missing
+from .cells import as_category, declared_words, is_missing, is_null
 
 #: A sparse block up to this width is treated exactly like its dense form.
 MAX_DENSE_COLUMNS = 500
@@ -83,7 +85,14 @@ def as_rows(data: Any, name: str) -> Table:
     """Return something whose rows can be selected. A vector, of texts say, stays a vector."""
     if sparse.issparse(data):
         return data.tocsr() if data.ndim == 2 else data
+    data = without_arrow(data)
     return data if is_frame(data) else as_array(data, name)
+
+
+def without_arrow(data: Any) -> Any:
+    """Return an Arrow table or batch as a pandas frame, and anything else as it is."""
+    arrow = nw.dependencies.get_pyarrow()
+    return data.to_pandas() if arrow and isinstance(data, arrow.Table | arrow.RecordBatch) else data
 
 
 def as_table(data: Any, name: str, *, allow_1d: bool = False, allow_empty: bool = False) -> Table:
@@ -114,6 +123,8 @@ def as_table(data: Any, name: str, *, allow_1d: bool = False, allow_empty: bool 
 
 
 def column_labels(table: Table) -> tuple[Any, ...] | None:
+    if is_pandas(table):  # iterating over an index is slow
+        return tuple(table.columns.tolist())
     return tuple(table.columns) if is_frame(table) else None
 
 
@@ -125,7 +136,7 @@ def take_rows(table: Table, rows: Ints | slice) -> Table:
 def take_columns(table: Table, positions: Ints) -> Table:
     """Select columns by position. Neighbouring columns of an array come as a view."""
     if is_pandas(table):
-        return table.iloc[:, positions]
+        return table.take(positions, axis=1)
     if not len(positions):  # polars would forget how many rows it has
         return np.empty((table.shape[0], 0))
     if is_frame(table):  # several times quicker than indexing, which plans a query
@@ -136,9 +147,21 @@ def take_columns(table: Table, positions: Ints) -> Table:
     return table[:, positions]
 
 
+def only_columns(data: Any, labels: Sequence[Any] | None) -> Any:
+    """Take these columns from a frame that holds them in another order, or holds more."""
+    given = column_labels(data) if is_frame(data) and len(data.shape) == 2 else None
+    if given is None or labels is None or given == tuple(labels) or not set(labels) <= set(given):
+        return data
+    return take_columns(data, np.array([given.index(label) for label in labels], dtype=np.intp))
+
+
 def copy_of(table: Table) -> Table:
     """Return a table that no later change to this one can reach."""
     return table.copy() if hasattr(table, "copy") else table.clone()
+
+
+def as_series(frame: Table, position: int) -> Any:
+    return frame.iloc[:, position] if is_pandas(frame) else frame.to_series(position)
 
 
 def column_values(table: Table, position: int) -> tuple[np.ndarray, bool]:
@@ -147,13 +170,16 @@ def column_values(table: Table, position: int) -> tuple[np.ndarray, bool]:
         return table[:, [position]].toarray()[:, 0], False
     if not is_frame(table):
         return table[:, position], False
-    native = table.iloc[:, position] if is_pandas(table) else table.to_series(position)
+    native = as_series(table, position)
     if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
         return native.to_numpy(np.float64), False
     key = type(native.dtype), getattr(native.dtype, "name", "")
     if (dtype := _TYPES.get(key)) is None:
         dtype = _TYPES[key] = type(nw.from_native(native, series_only=True).dtype)
     if dtype.is_numeric() or dtype is nw.Boolean:
+        if is_pandas(native) and dtype.is_integer():  # Arrow refuses to round a large one
+            numbers = native.fillna(0).to_numpy().astype(np.float64)
+            return np.where(native.isna(), np.nan, numbers), False
         return nw.from_native(native, series_only=True).cast(nw.Float64).to_numpy(), False
     if issubclass(dtype, nw.Date | nw.Datetime | nw.Duration):
         return nw.from_native(native, series_only=True).to_numpy(), False
@@ -237,7 +263,23 @@ def as_frame(library: Any, table: Table, names: str | Sequence[Any]) -> Table:
         columns = dict(
             zip(labels, cells.T.tolist() if cells.dtype == object else cells.T, strict=True)
         )
+    if library == "polars":
+        columns = {k: of_one_type(v) if isinstance(v, list) else v for k, v in columns.items()}
     return nw.from_dict(columns, backend=library).to_native()
+
+
+def of_one_type(cells: list[Any]) -> list[Any]:
+    """Return cells that polars can hold in one column: as they are, as floats, or else as text."""
+    if len(set(map(type, cells))) < 2:
+        return cells
+    for is_gap in (is_null, is_missing):  # "N/A" is a gap only among what is not text
+        kept = [None if is_gap(cell) else cell for cell in cells]
+        present = [cell for cell in kept if cell is not None]
+        if len(set(map(type, present))) < 2:
+            return kept
+        if all(isinstance(cell, Real) for cell in present):
+            return [None if cell is None else float(cell) for cell in kept]
+    return [None if is_null(cell) else as_category(cell) for cell in cells]
 
 
 def _with_usable_labels(table: Table, n_cheap: int) -> Table:
@@ -250,8 +292,16 @@ def _with_usable_labels(table: Table, n_cheap: int) -> Table:
     return table.set_axis(names, axis=1)
 
 
-def _title(name: str, labels: Sequence[Any], position: int) -> str:
-    return f"Column {labels[position]!r} of {name}"
+@stored("column_titles")
+@dataclass(frozen=True)
+class ColumnTitles:
+    """Names a column of the argument ``name`` in messages, given its position in a block."""
+
+    name: str
+    labels: Sequence[Any]
+
+    def __call__(self, position: int) -> str:
+        return f"Column {self.labels[position]!r} of {self.name}"
 
 
 @dataclass(frozen=True)
@@ -271,7 +321,7 @@ class Origin:
     def title(self) -> Callable[[int], str]:
         """Name a column by its position in the block. The function holds on to no rows."""
         numbers = range(self.table.shape[1]) if self.positions is None else self.positions.tolist()
-        return partial(_title, self.name, column_labels(self.table) or numbers)
+        return ColumnTitles(self.name, tuple(column_labels(self.table) or numbers))
 
 
 @dataclass(frozen=True)
@@ -280,7 +330,7 @@ class StageInputs:
 
     The blocks stay apart, so each keeps its own container and nothing is copied.
     ``order`` puts their columns back as they stood in the caller's table. ``as_in_fit`` gives
-    each Z the container and the labels that it had in fit. Training rows know their ``origins``.
+    each block the container, labels and spellings of fit. Training rows know their ``origins``.
     The stages along a single row's path share a ``memo`` of what they have read.
     """
 
@@ -308,11 +358,12 @@ class StageInputs:
 
     def joined(self) -> Table:
         """Return one table, for a transformer or classifier of the user's."""
-        if len(self.blocks) == 1:
-            return self.blocks[0]
-        table, *costly = self.blocks
-        for dress, Z in zip(self.as_in_fit, costly, strict=True):
-            table = join(table, dress(Z))
+        dressed = [dress(block) for dress, block in zip(self.as_in_fit, self.blocks, strict=False)]
+        table, *costly = dressed or self.blocks
+        if not costly:
+            return table
+        for Z in costly:
+            table = join(table, Z)
         if self.order is None:
             return _with_usable_labels(table, self.blocks[0].shape[1])
         return take_columns(table, self.order)

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from .._storage.codec import stored
 from .._typing import Floats, Ints, Table
 from .checks import check_number
+from .column_selectors import select_columns
 from .costs import read_costs
 from .header import listing
-from .selection import select_columns
 from .tables import column_labels
 
 #: The search looks at every pair of groups at each step, which takes minutes beyond this.
@@ -48,6 +49,7 @@ def select_groups(
     return groups
 
 
+@stored("terms")
 @dataclass(frozen=True)
 class Terms:
     """The rules of buying, with the groups by number.
@@ -58,6 +60,10 @@ class Terms:
     fees: list[tuple[list[int], Any]]
     requires: list[list[int]]
     cap: float
+
+    @classmethod
+    def none(cls, n_groups: int) -> "Terms":
+        return cls([], [[] for _ in range(n_groups)], np.inf)
 
     @classmethod
     def read(

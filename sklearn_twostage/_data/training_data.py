@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 
-from .._tasks.base import Task
+from .._tasks.base import Task, TaskReader
 from .._typing import Bools, Cost, Floats, Ints, Table
 from .cells import is_null
 from .checks import check_aligned, check_choice, check_indexes, read_weights
-from .costs import read_costs, warn_if_never_pays
-from .draws import as_evidence, find_draws, join_bare_copies
-from .layout import Layout, split_columns
-from .propensity import check_gaps_were_bought, check_propensity, read_propensity
-from .suspects import warn_if_row_numbers
+from .costs import read_costs, resolve_cost, unscaled, warn_if_never_pays
+from .counts import rows_per_cell
+from .duplicates import as_evidence, find_duplicates, join_bare_copies
+from .input_warnings import warn_if_row_numbers
+from .masks import read_mask
+from .propensity import read_propensity
+from .purchases import read_purchases
+from .schema import Schema, split_columns
 from .tables import StageInputs, as_array, take_rows
+from .terms import Terms
 from .warn import model_selection_calls, warn_caller
 
 
@@ -34,30 +38,36 @@ class TrainingData:
         As ``task`` reads it.
     weight : ndarray of shape (n_rows,)
         Positive, and scaled so that their sum is the effective number of independent draws.
-    draws : ndarray of shape (n_rows,)
+    duplicates : ndarray of shape (n_rows,)
         A number that a row shares with its copies and with no other row.
     costs : ndarray of shape (n_rows, n_options)
         In the task's unit.
     kept : ndarray of shape (n_caller_rows,)
         Which of the caller's rows these are.
+    repeats : ndarray or None
+        How many rows each of those became, if the caller passed a table of cells with counts.
+    terms : Terms
+        The fees, prerequisites and cap.
     propensity : ndarray of shape (n_rows, n_options) or None
-        The chances of buying, if the caller knows them.
+        The propensities of buying, if the caller knows them.
     log : TrainingLog or None
         What is known of why some rows lack a group. None if no row does.
     """
 
-    layout: Layout
+    schema: Schema
     inputs: list[StageInputs]
     bought: Bools
     task: Task
     y: np.ndarray
     weight: Floats
-    draws: Ints
+    duplicates: Ints
     costs: Floats
-    groups: np.ndarray | None
+    cv_groups: np.ndarray | None
     kept: Bools
+    terms: Terms
     propensity: Floats | None = None
     log: Any = None
+    repeats: Ints | None = None
 
     @property
     def cheap(self) -> Table:
@@ -95,28 +105,30 @@ class TrainingData:
 
     def node_inputs(self, groups: Sequence[int]) -> StageInputs:
         """Return the raw columns of a stage that has seen these groups."""
-        names = [self.layout.options[group] for group in groups]
+        names = [self.schema.options[group] for group in groups]
         costly = [self.inputs[group + 1].blocks[1] for group in groups]
-        return self.layout.stage_inputs(names, self.cheap, costly)
+        return self.schema.stage_inputs(names, self.cheap, costly)
 
     def take(self, rows: Ints) -> "TrainingData":
         """Return some rows as if the caller had passed just those, but keep all classes."""
-        by_row = ("bought", "y", "weight", "draws", "costs")
+        by_row = ("bought", "y", "weight", "duplicates", "costs")
         part = replace(
             self,
             propensity=None if self.propensity is None else self.propensity[rows],
             task=self.task.take(rows),
             inputs=[inputs.take(rows) for inputs in self.inputs],
-            groups=None if self.groups is None else self.groups[rows],
+            cv_groups=None if self.cv_groups is None else self.cv_groups[rows],
             kept=np.ones(len(rows), dtype=bool),
+            repeats=None,
             **{name: getattr(self, name)[rows] for name in by_row},
         )
         return replace(part, log=self.log and type(self.log)(part))
 
     def at_cost(self, c: Cost) -> "TrainingData":
         """Return the same rows with other deferral costs."""
-        costs = read_costs(c, self.cheap, self.layout.options)
-        warn_if_never_pays(costs, self.layout, self.task)
+        c, factor = unscaled(c)
+        costs = factor * read_costs(resolve_cost(c, self.task), self.cheap, self.schema.options)
+        warn_if_never_pays(costs, self.schema, self.task)
         return replace(self, costs=self.task.in_units(costs))
 
 
@@ -129,63 +141,76 @@ def read_training_data(
     costly_features: Any,
     select: Callable[[Any, Table], dict[str, Ints]],
     empty_means: str,
-    read_y: Callable[[Any, Table], np.ndarray],
-    make_task: Callable[[np.ndarray, Table, Floats], tuple[Task, np.ndarray]],
+    task_reader: TaskReader,
+    check_sizes: Callable[[Task, list[Table]], None],
     sample_weight: Any,
     groups: Any,
     propensity: Any = None,
-    allow_empty: bool = False,
+    bought: Any = None,
 ) -> TrainingData:
-    """Check the arguments of ``fit``, and drop the rows of weight zero.
-
-    ``make_task`` gets the y, cheap columns and weights of the other rows, and also codes y.
-    """
-    layout, cheap, costly = split_columns(X, Z, costly_features, select, allow_empty)
+    """Check the arguments of ``fit``, and drop the rows of weight zero."""
+    allow_empty = task_reader.groups is not None
+    schema, cheap, costly = split_columns(X, Z, costly_features, select, allow_empty)
     check_choice(empty_means, "empty_means", ("not_bought", "result"))
-    layout = replace(layout, empty_is_result=empty_means == "result")
-    labels, weight = read_y(y, cheap), read_weights(sample_weight, cheap)
+    schema = replace(schema, empty_is_result=empty_means == "result")
+    labels, weight = task_reader.read_y(y, cheap), read_weights(sample_weight, cheap)
     check_indexes(len(labels), X=cheap, Z=Z, y=y, sample_weight=sample_weight, groups=groups)
     if groups is not None:
-        groups = _read_groups(groups, cheap)
+        groups = read_groups(groups, cheap)
     else:
         _warn_if_groups_were_withheld()
-    names = layout.groups
-    chances = read_propensity(propensity, cheap, names)
+    names = schema.groups
+    propensities = read_propensity(propensity, cheap, names)
+    paid = None if bought is None else read_mask(bought, "bought", cheap, names)
     kept = weight > 0
     if not kept.all():
         rows = np.flatnonzero(kept)
         cheap, *costly = (take_rows(table, rows) for table in (cheap, *costly))
         labels, weight = labels[rows], weight[rows]
         groups = None if groups is None else groups[rows]
-    task, codes = make_task(labels, cheap, weight)
-    draws = find_draws([cheap, *costly], codes, groups)
-    bought = np.column_stack([np.ones(len(codes), dtype=bool), *map(layout.has_result, costly)])
-    if codes.ndim == 2:  # a loss for each group, which a row that lacks it can't teach
-        bought[:, 1:] &= ~np.isnan(codes)
-    elif (bare := bought[:, 1:].sum(axis=1) == 0).any() and not bare.all():
-        draws = join_bare_copies(draws, find_draws([cheap], codes, groups), bare)
-    inputs = layout.training_inputs(cheap, costly)
+    task, codes = task_reader.make_task(labels, cheap, weight)
+    check_sizes(task, [cheap, *costly])
+    duplicates = find_duplicates([cheap, *costly], codes, groups)
+    has, propensities = read_purchases(schema, costly, codes, paid, propensities, kept)
+    if codes.ndim == 1 and (bare := has.sum(axis=1) == 0).any() and not bare.all():
+        duplicates = join_bare_copies(duplicates, find_duplicates([cheap], codes, groups), bare)
+    has = np.column_stack([np.ones(len(codes), dtype=bool), has])
+    inputs = schema.training_inputs(cheap, costly)
     for origin in ((stage.origins or [])[-1] for stage in inputs):
-        warn_if_row_numbers(origin, codes, np.unique(draws))
-    if chances is not None:
-        chances = check_propensity(chances[kept], bought[:, 1:], names, np.flatnonzero(kept))
-        if layout.empty_is_result and codes.ndim == 1:  # a router's losses tell what was called
-            check_gaps_were_bought(chances, dict(enumerate(costly)), names)
+        warn_if_row_numbers(origin, codes, np.unique(duplicates))
     data = TrainingData(
-        layout=layout.with_gaps(inputs, bought),
+        schema=schema.trained_on(inputs, has),
         inputs=inputs,
-        bought=bought,
+        bought=has,
         task=task,
         y=codes,
-        weight=as_evidence(weight, draws),
-        draws=draws,
+        weight=as_evidence(weight, duplicates),
+        duplicates=duplicates,
         costs=np.empty((len(codes), 0)),
-        groups=groups,
+        cv_groups=groups,
         kept=kept,
-        propensity=chances,
+        terms=Terms.none(len(names)),
+        propensity=propensities,
     ).at_cost(c)
-    _warn_about_absent_options(layout, data.trained)
-    return data
+    _warn_about_absent_options(schema, data.trained)
+    repeats = rows_per_cell([cheap, *costly], codes, weight, groups)
+    return data if repeats is None else _repeated(data, repeats, weight)
+
+
+def _repeated(data: TrainingData, repeats: Ints, weight: Floats) -> TrainingData:
+    """Return the sample that a table of cells with these weights sums up."""
+    rows = np.repeat(np.arange(len(repeats)), repeats)
+    sample = data.take(rows)
+    cheap, *costly = (inputs.blocks[-1] for inputs in sample.inputs)
+    duplicates = find_duplicates([cheap, *costly], sample.y, sample.cv_groups)
+    return replace(
+        sample,
+        inputs=data.schema.training_inputs(cheap, costly),
+        weight=as_evidence((weight / repeats)[rows], duplicates),
+        duplicates=duplicates,
+        kept=data.kept,
+        repeats=repeats,
+    )
 
 
 def _warn_if_groups_were_withheld() -> None:
@@ -201,7 +226,7 @@ def _warn_if_groups_were_withheld() -> None:
             )
 
 
-def _read_groups(groups: Any, X: Table) -> np.ndarray:
+def read_groups(groups: Any, X: Table) -> np.ndarray:
     array = as_array(groups, "groups")
     if array.ndim != 1:
         raise ValueError(f"groups must be one-dimensional, got shape {array.shape}.")
@@ -214,15 +239,15 @@ def _read_groups(groups: Any, X: Table) -> np.ndarray:
     return array
 
 
-def _warn_about_absent_options(layout: Layout, trained: Bools) -> None:
-    if not layout.options:
+def _warn_about_absent_options(schema: Schema, trained: Bools) -> None:
+    if not schema.options:
         warn_caller(
             "No costly features were given, so only the first stage is trained and no row is "
             "deferred. Pass Z to fit, or set costly_features."
         )
-    for option, seen in zip(layout.options, trained, strict=True):
+    for option, seen in zip(schema.options, trained, strict=True):
         if not seen:
             warn_caller(
-                f"The costly columns {layout.name_of(option)} are missing in every row, so no "
+                f"The costly columns {schema.name_of(option)} are missing in every row, so no "
                 "row is deferred to them. Train on rows for which they were bought."
             )

@@ -7,7 +7,7 @@ import numpy as np
 from .._typing import Bools
 from .checks import check_indexes
 from .header import listing
-from .suspects import by_spelling, respelled
+from .input_warnings import by_spelling, respelled
 from .tables import as_array
 from .warn import warn_caller
 

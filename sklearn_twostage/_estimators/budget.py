@@ -1,25 +1,31 @@
 """Keep the share of rows that buy, or their mean spend, within a budget."""
 
 from dataclasses import replace
-from typing import Any, overload
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
-from sklearn.base import is_classifier
-from sklearn.utils import check_random_state
 
-from .._data.call_forms import accepts_x_z_y
 from .._data.checks import check_choice, check_number, read_weights
-from .._data.tables import StageInputs, is_pandas
+from .._data.duplicates import find_duplicates
+from .._data.fit_arguments import FitArguments
+from .._data.hidden_gaps import transform_keeping_gaps
+from .._data.masks import read_mask
+from .._data.tables import is_pandas
 from .._data.warn import warn_caller
-from .._engine.gain import gain_advantage
-from .._state import atomic_fit
-from .._tasks.base import Task
+from .._policy.batch import Batch
+from .._policy.policy import Policy, Rule, policy_of
+from .._rules.budget import EXPLORING_RATES, ShareBudget, SpendBudget
+from .._rules.calibration_rows import dependent_units, inverse_propensities
+from .._rules.lattice import lattice_claims
+from .._rules.loss import PriceFactor
+from .._rules.price_multiplier import spend_claims
+from .._rules.recall import MinRecall
+from .._rules.threshold import LARGEST, Claims, Cutoff, priorities, rows_needed, training_shift
 from .._typing import Bools, Floats, Seed, Table
-from .caller_rows import CallerRows
-from .limit import Limit, if_wrapped_has, inverse_chances, open_buyer
-from .quota import LARGEST, Claims, Cutoff, priorities, rows_needed, training_shift
-from .toll import levy, spend_claims, surcharges
+from .one_purchase import expected_gain
+from .wrapper import Wrapper, if_wrapped_has
 
 #: If less than this part of the budget falls on training rows, the model has learnt them by
 #: heart. They then say nothing of new rows, and some rows must be held out instead.
@@ -28,16 +34,31 @@ _LEAST_TELLING_SHARE = 0.5
 _MOST_GUESSED = 0.1
 
 
-class BudgetedDeferral(Limit):
+class _Use(NamedTuple):
+    """What some rows would use under a fitted model."""
+
+    claims: Claims
+    guessed: Bools  # the claims that are only the worst case, for a row that lacks a result
+    complete: float  # what a row uses that buys everything
+
+
+def _least(claims: Claims, inner: Policy) -> float:
+    """Return the mean use that no cut-off can avoid."""
+    if not inner.task.must_buy:
+        return 0.0
+    return claims.used(Cutoff(LARGEST - 1)) / float(claims.weight.sum() or 1)
+
+
+class BudgetedDeferral(Wrapper):
     """Hold a model to a budget: a share of rows that may buy, or a mean spend for each row.
 
     The purchases that gain most are kept. The model is never made to buy more, so less than the
     budget is used if more would not pay. The result has the methods of the model that it wraps.
-    Read more in :doc:`/guide/budgets`.
+    Read more in :doc:`/guide/guarantees`.
 
-    The budget holds for new rows like those seen in ``fit``, not for each batch: a row gets
-    the same decision alone as among others. Rows that tie at the threshold are ordered by a
-    hash of their cheap columns. Identical rows therefore share one decision.
+    The budget holds for new rows like those seen in ``fit``, not for each batch: a row gets the
+    same decision alone as among others. Only if many identical rows stand at the threshold do they
+    take turns. When ``acquire`` explores, the policy buys less, so that the budget covers both.
 
     Parameters
     ----------
@@ -109,9 +130,6 @@ class BudgetedDeferral(Limit):
     0.1
     """
 
-    _KEEPS = "budget"
-    _by_spend_ = False  # as in every model of format 1
-
     def __init__(
         self,
         estimator: Any,
@@ -131,110 +149,43 @@ class BudgetedDeferral(Limit):
         self.cv = cv
         self.random_state = random_state
 
-    @overload
-    def fit(
-        self,
-        X: Table,
-        Z: Any,
-        y: Any,
-        /,
-        *,
-        sample_weight: Any = None,
-        groups: Any = None,
-        propensity: Any = None,
-    ) -> "BudgetedDeferral": ...
-
-    @overload
-    def fit(
-        self,
-        X: Table,
-        y: Any = None,
-        *,
-        Z: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        propensity: Any = None,
-    ) -> "BudgetedDeferral": ...
-
-    @atomic_fit  # type: ignore[misc]
-    @accepts_x_z_y
-    def fit(
-        self,
-        X: Table,
-        y: Any = None,
-        *,
-        Z: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        propensity: Any = None,
-    ) -> "BudgetedDeferral":
-        """Fit the model unless it is frozen, and set the threshold. Also ``fit(X, Z, y)``.
-
-        Parameters
-        ----------
-        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
-            As ``estimator`` takes it. For a frozen model, rows that it was not trained on. Their
-            cheap columns are enough, except for the spend of a model that buys step by step.
-        y : array-like of shape (n_samples,), default=None
-            As ``estimator`` takes it. A frozen model reads it only for the spend of a sequence, if
-            many rows lack its results.
-        Z : {frame, array-like, sparse matrix} of shape (n_samples, n_costly), default=None
-            The costly columns, or a dict of them by name.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Weights for training. The budget is then a weighted share or mean.
-        groups : array-like of shape (n_samples,), default=None
-            Rows of one group are never split between training and calibration.
-        propensity : array-like of shape (n_samples, n_groups), default=None
-            The chance that each row's costly columns were bought. None estimates it if some rows
-            lack them. See :doc:`/guide/selective_logs`.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        self._check_params()
-        rng = check_random_state(self.random_state)
+    def _calibrate(self, rows: FitArguments, rng: np.random.RandomState) -> Rule:
         if self._is_frozen:
-            self.estimator_, aim = self.estimator, self.budget
-            claims, guessed = self._claims(self.estimator_, X, y, Z, sample_weight, propensity)
+            (claims, guessed, complete), aim = self._claims(self.estimator_, rows), self.budget
             heaviest = self._heaviest(claims.weight)
         else:
-            rows = CallerRows.read(
-                X,
-                y,
-                has_classes=is_classifier(self),
-                Z=Z,
-                sample_weight=sample_weight,
-                groups=groups,
-                propensity=propensity,
-            )
             heaviest = self._heaviest(rows.weight)
-            (claims, guessed), aim = self._train(rows, rng)
-        self._wrap()
-        self._check_feasible(claims)
-        if sample_weight is not None and self.budget < claims.most:
+            (claims, guessed, complete), aim = self._train(rows, rng)
+        inner = policy_of(self.estimator_)
+        if self.unit == "spend" and self.budget * (1 + 1e-9) < (least := _least(claims, inner)):
+            raise ValueError(
+                f"No policy keeps a budget of {self.budget:g}: every row must call a model, "
+                f"and the cheapest ones that this router starts with cost {least:g} a row. "
+                "Raise the budget, or fit the router with a higher c, so that it takes up "
+                "cheaper models, and give the real prices as price."
+            )
+        if rows.metadata.get("sample_weight") is not None and self.budget < claims.most:
             self._warn_about_unseen_weights(claims.weight, heaviest, self.budget / claims.most)
         if self.confidence is None:
-            allowance = claims.on_average(aim, self.max_weight)
+            allow = partial(claims.on_average, one_row=self.max_weight or claims.typical_weight)
         else:
             claims = claims.thinned(heaviest, rng)
-            allowance = claims.with_confidence(aim, self.confidence)
-        self._cutoff_ = claims.cutoff(allowance)
+            allow = partial(claims.with_confidence, confidence=self.confidence)
+        cutoff = claims.cutoff(allowance := allow(aim), split_ties=True)
+        self._check_guesses(claims, guessed, cutoff)
+        self._warn_about_binding(claims, allowance, cutoff, inner)
+        exploring = []
+        for rate in EXPLORING_RATES:  # those rows buy everything, and the others share what is left
+            left = np.inf if aim >= complete else (aim - rate * complete) / max(1 - rate, 1e-9)
+            if left > 1e-9 * aim + _least(claims, inner):
+                exploring.append((rate, claims.cutoff(allow(left), split_ties=True)))
         if self.unit == "share":
-            self.threshold_ = float(expit(max(self._cutoff_.priority, 0)))
-        else:
-            self._by_spend_ = True
-            # Where prices vary by row, a promise needs a bound on the bills still to come.
-            self._largest_bill_ = np.inf if self.confidence is None else claims.most
-            task = self._task(claims.cheap)
-            toll = np.inf if self._cutoff_.priority >= LARGEST else np.exp(self._cutoff_.priority)
-            self.threshold_ = 1 + float(
-                toll * task.unit / gain_advantage(np.ones(()), np.zeros(()))
-            )
-        self._check_guesses(claims, guessed)
-        self._warn_about_binding(claims, allowance)
-        return self
+            self.threshold_ = float(expit(max(cutoff.priority, 0)))
+            return ShareBudget(cutoff, exploring=tuple(exploring))
+        multiplier = np.inf if cutoff.priority >= LARGEST else np.exp(cutoff.priority)
+        self.threshold_ = 1 + float(multiplier)
+        largest_bill = np.inf if self.confidence is None else claims.most
+        return SpendBudget(cutoff, largest_bill, exploring=tuple(exploring))
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -243,40 +194,41 @@ class BudgetedDeferral(Limit):
             self.budget, "budget", at_least=0, at_most=1 if self.unit == "share" else np.inf
         )
 
-    def _claims(
-        self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any, propensity: Any
-    ) -> tuple[Claims, Bools]:
-        """Return what rows would use under a fitted model, and which claims are only guesses."""
-        unwrapped = open_buyer(estimator)
-        model, table = unwrapped.model, unwrapped.transform(X)
-        cheap = model._cheap(table)
-        weight = read_weights(sample_weight, X if is_pandas(X) else cheap)
-        if self.unit == "spend":
-            only_cheap = model._layout_.as_table(table).shape[1] == cheap.shape[1]
-            shelf = model._shelf(table, {} if Z is None and only_cheap else Z)
-            claims, guessed = spend_claims(model, shelf, weight)
-            lacking = weight[np.unique(claims.row[guessed])].sum() / weight.sum()
-            if y is not None and lacking > _MOST_GUESSED:  # a selective log, which y explains
-                factor = inverse_chances(model, shelf, model._truth(y, cheap), weight, propensity)
-                claims = replace(claims, weight=weight * factor / factor[weight > 0].max())
-            return claims, guessed
-        if model._graph.must_buy and self.budget < 1:
-            raise ValueError(
-                f"A {type(model).__name__} calls at least one model for every row, so no share "
-                'below 1 can be kept. Limit the money with unit="spend".'
-            )
-        claims = Claims.one_each(priorities(model._screen(cheap)[1]), cheap, weight)
-        return claims, np.zeros(len(weight), dtype=bool)
+    def _claims(self, estimator: Any, rows: FitArguments) -> _Use:
+        policy, given = policy_of(estimator), rows.metadata.get
+        table = transform_keeping_gaps(policy.steps, rows.X, policy.schema)
+        policy, Z = replace(policy, steps=()), given("Z")
+        batch = Batch.read_cheap(policy, table)
+        cheap = batch.purchased.cheap
+        weight = read_weights(given("sample_weight"), rows.X if is_pandas(rows.X) else cheap)
+        units = dependent_units(batch, given("groups"), None)
+        if self.confidence is not None and units is None:
+            units = find_duplicates([cheap], np.zeros(len(weight), dtype=np.intp))
+        if self.unit == "share":
+            if policy.task.must_buy and self.budget < 1:
+                raise ValueError(
+                    f"A {policy.owner} calls at least one model for every row, so no share "
+                    'below 1 can be kept. Limit the money with unit="spend".'
+                )
+            claims = Claims.one_each(priorities(batch.first_step().log_odds), cheap, weight)
+            return _Use(replace(claims, units=units), np.zeros(len(weight), dtype=bool), 1.0)
+        only_cheap = policy.schema.as_table(table).shape[1] == cheap.shape[1]
+        batch, paid = Batch.read(policy, table, {} if Z is None and only_cheap else Z), None
+        if given("bought") is not None:
+            paid = read_mask(given("bought"), "bought", cheap, policy.groups)
+        claims, guessed = (lattice_claims if batch.lattice else spend_claims)(batch, weight, paid)
+        everything = batch.bills.spend(np.ones(len(policy.groups), dtype=bool))
+        complete = np.minimum(everything, batch.bills.cap)
+        most = complete.max() if self.confidence else np.average(complete, weights=weight)
+        if rows.y is not None and guessed.any():  # a selective log, which y explains
+            truth = batch.task.code(batch.task.read_y(rows.y, cheap))
+            factor = inverse_propensities(batch, truth, weight, given("propensity"), paid)
+            weight = weight * factor / factor[weight > 0].max()
+        return _Use(replace(claims, weight=weight, units=units), guessed, float(most))
 
-    def _train(
-        self, rows: CallerRows, rng: np.random.RandomState
-    ) -> tuple[tuple[Claims, Bools], float]:
+    def _train(self, rows: FitArguments, rng: np.random.RandomState) -> tuple[_Use, float]:
         """Set ``estimator_``. Return the calibration rows' claims, and the mean use to aim at."""
-
-        def claims(estimator: Any, part: CallerRows) -> tuple[Claims, Bools]:
-            Z, propensity = map(part.metadata.get, ("Z", "propensity"))
-            return self._claims(estimator, part.X, part.y, Z, part.weight, propensity)
-
+        claims = self._claims
         splits, template = rows.split(self.cv, rng), self._template(rng)
         if self.confidence is None:
             self.estimator_ = rows.fit(template)
@@ -297,21 +249,10 @@ class BudgetedDeferral(Limit):
         unseen = self._hold_out(rows, splits, template)
         return claims(self.estimator_, unseen), self.budget
 
-    def _check_feasible(self, claims: Claims) -> None:
-        if self.unit == "spend" and self._graph.must_buy:
-            least = claims.used(Cutoff(LARGEST - 1)) / claims.weight.sum()
-            if least > self.budget * (1 + 1e-9):
-                raise ValueError(
-                    f"No policy keeps a budget of {self.budget:g}: every row must call a model, "
-                    f"and the cheapest ones that this router starts with cost {least:g} a row. "
-                    "Raise the budget, or fit the router with a higher c, so that it takes up "
-                    "cheaper models, and give the real prices as price."
-                )
-
-    def _check_guesses(self, claims: Claims, guessed: Bools) -> None:
+    def _check_guesses(self, claims: Claims, guessed: Bools, cutoff: Cutoff) -> None:
         if not guessed.any():
             return
-        passes = claims.passes(self._cutoff_)
+        passes = claims.passes(cutoff)
         load = claims.load * passes
         problem = (
             f"What a row spends depends on its results, but {len(np.unique(claims.row[guessed]))} "
@@ -325,13 +266,20 @@ class BudgetedDeferral(Limit):
         if load @ guessed > 0:
             warn_caller(f"{problem} They count as spending the most that they can.")
 
-    def _warn_about_binding(self, claims: Claims, allowance: float) -> None:
-        if self._cutoff_.priority < (0 if self.unit == "share" else -LARGEST):
+    def _warn_about_binding(
+        self, claims: Claims, allowance: float, cutoff: Cutoff, inner: Policy
+    ) -> None:
+        if cutoff.priority < (0 if self.unit == "share" else -LARGEST):
             return
-        if self._wraps("recall"):
+        if inner.has_rule(MinRecall):
             warn_caller(
                 "The budget takes purchases away from GuaranteedRecall, whose recall no longer "
                 "holds. To keep both, put GuaranteedRecall around BudgetedDeferral."
+            )
+        if inner.has_rule(PriceFactor):
+            raise ValueError(
+                "GuaranteedLoss spends the least that its max_loss allows, so this lower budget "
+                "would break that promise. Keep one of the two."
             )
         if self.budget == 0:
             return
@@ -341,37 +289,8 @@ class BudgetedDeferral(Limit):
                 f"{np.count_nonzero(claims.weight)} calibration row(s) are too few to keep a "
                 f"budget of {self.budget:g}, so no row is deferred. It takes at least "
                 f"{needed + (claims.most_is_estimated and bool(self.confidence))}, and more if "
-                "their weights differ."
+                "their weights differ. A group, or the copies of a row, count as one."
             )
-            return
-        used = claims.used(self._cutoff_)
-        # Less than one row's use is left over, unless identical rows stand at the cut-off.
-        if allowance - used > max(allowance / 5, 10 * claims.most * float(claims.weight.max())):
-            warn_caller(
-                f"Only {used / allowance:.0%} of the budget can be used, because the next rows in "
-                "line have identical cheap columns, and so share one decision. Add a cheap "
-                "column that tells them apart, such as a random number."
-            )
-
-    def _visit(
-        self, node: int, inputs: StageInputs, task: Task, prices: Floats
-    ) -> tuple[Floats, Floats]:
-        output, advantage = self._inner_._visit(node, inputs, task, prices)
-        cheap = inputs.blocks[0]
-        if not advantage.shape[1]:
-            return output, advantage
-        if not self._by_spend_:
-            return output, advantage if node else self._cutoff_.shift(advantage, cheap)
-        bills, forced = (
-            self._prices(cheap, self._price(), "price"),
-            self._graph.must_buy and not node,
-        )
-        step = self._graph.nodes[node], list(self._graph.edges[node])
-        extra = surcharges(advantage, replace(bills, cap=np.inf).ahead(*step), forced)
-        too_dear = np.isinf(replace(bills, cap=self._largest_bill_).ahead(*step)) & (extra > 0)
-        return output, levy(
-            self._cutoff_, np.where(too_dear, -np.inf, advantage), extra, cheap, forced
-        )
 
     @if_wrapped_has
     def expected_gain(self, X: Table) -> Floats:
@@ -387,8 +306,7 @@ class BudgetedDeferral(Limit):
         gain : ndarray of shape (n_samples,) or (n_samples, n_options)
             As the wrapped model returns it.
         """
-        table = self._upstream(X)
-        return self._inner_.expected_gain(table)  # type: ignore[attr-defined]
+        return expected_gain(self.policy_, X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,44 +1,42 @@
 """The two-stage classifier."""
 
 from collections.abc import Callable
-from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils.metaestimators import available_if
 
 from .._data.checks import check_choice, check_number
-from .._data.costs import check_costs
 from .._data.folds import make_folds
-from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
 from .._data.warn import warn_caller
-from .._hinge.assembly import Recipe, assemble_problem, warn_if_collapsed
+from .._hinge.assembly import Recipe, assemble_problem, check_heads, warn_if_collapsed
 from .._hinge.block import Solver
+from .._hinge.closed_form import closed_form_trainer, hinge_scores, stage_kinds
 from .._hinge.descent import SurrogateTrainer
-from .._hinge.head import HingeStage
-from .._hinge.problem import Outcome
 from .._hinge.rounds import GainTrainer
-from .._learners.kernel import Kernel
-from .._state import draw_seed
+from .._stages.kernel import Kernel
+from .._state import VersionedEstimator, draw_seed
+from .._tasks.base import Task, TaskReader
+from .._tasks.cost_matrix import classification
+from .._training.fit import Trainer
+from .._training.stage_learner import StageLearner
 from .._typing import Cost, Floats, Seed, Table
-from ..solvers._limits import SOLVERS, check_classes
-from .base import Learner, progress_log
-from .direct import DirectTrainer, stage_kinds
-from .one_purchase import TwoStagePredictor
-
-#: What ``solver_`` says of a stage whose hinge scores follow from its probabilities.
-_EXACT = "closed form"
+from ..solvers._limits import SOLVERS
+from .buyer import Probabilities
+from .learner import Learner, progress_printer, repriced
+from .one_purchase import OnePurchase, every_stage, expected_gain
 
 
-def _has_gain_router(model: Any) -> bool:
+def has_gain_router(model: Any) -> bool:
     if getattr(model, "router_", model.router) == "surrogate":
         raise AttributeError('Only router="gain" predicts a gain and can be repriced.')
     return True
 
 
-class TwoStageClassifier(TwoStagePredictor, Learner):
+class TwoStageClassifier(Probabilities, OnePurchase, Learner, ClassifierMixin, VersionedEstimator):
     """Classify from cheap features, and buy costly ones only where they pay.
 
     A first stage sees the cheap columns X. A second stage also sees the costly columns Z.
@@ -114,9 +112,9 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
         it came back empty, which the second stage then learns from.
-    on_missing : {"raise", "first_stage"}, default="raise"
+    on_missing : {"raise", "stop", "first_stage"}, default="raise"
         What to do with a deferred row whose costly cells are all missing: raise
-        :class:`MissingCostlyFeaturesError`, or answer from X.
+        :class:`MissingCostlyFeaturesError`, or answer from X. "first_stage" means "stop".
     cv : int, splitter or iterable of index pairs, default=3
         The folds for cross-fitting. An integer makes shuffled folds, stratified or by `groups`.
     n_jobs : int, default=None
@@ -249,9 +247,6 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         check_number(self.max_iter, "max_iter", integer=True, at_least=1, also=[None])
         check_number(self.max_rounds, "max_rounds", integer=True, at_least=0)
         check_choice(self.router, "router", ["auto", "gain", "surrogate"])
-        check_number(self.n_jobs, "n_jobs", integer=True, also=[None])
-        if not isinstance(self.verbose, bool):
-            check_number(self.verbose, "verbose", integer=True, at_least=0)
         for name in ("first_stage", "second_stage"):
             stage = getattr(self, name)
             is_estimator = hasattr(stage, "__sklearn_tags__") and not isinstance(stage, type)
@@ -263,56 +258,46 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
                     f"got {stage!r}."
                 )
 
-    def _needs_one_matrix(self) -> str | None:
-        return 'router="surrogate"' if self.router == "surrogate" else None
+    def _task_reader(self, y: Any, Z: Any) -> TaskReader:
+        return classification(self.cost_matrix, 'router="surrogate"' * (self.router == "surrogate"))
 
-    def _fit(self, data: TrainingData) -> None:
-        self._keep(self._prepare(data).train(data.costs))
+    def _check_sizes(self, task: Task, blocks: list[Table]) -> None:
+        super()._check_sizes(task, blocks)
+        solver = Solver(self.solver, self.tol, self.max_iter, seed=0)
+        stages = self.first_stage, self.second_stage
+        check_heads(stages, self._kernel(), solver, blocks, len(task.classes))
 
-    def _prepare(self, data: TrainingData) -> DirectTrainer | GainTrainer | SurrogateTrainer:
-        """Do all the work that does not depend on the cost."""
-        check_classes(len(data.y), len(data.classes))
-        log, seed = progress_log(self), draw_seed(self.random_state)
+    def _trainer(self, data: TrainingData) -> Trainer:
+        progress, seed = progress_printer(self), draw_seed(self.random_state)
         folds, stages = make_folds(self.cv, data, seed), (self.first_stage, self.second_stage)
-        self.router_ = "gain" if self.router == "auto" else self.router
-        if self.kernel == self.alpha == self.solver == "auto" and self.router_ == "gain":
-            self.kernel_ = stage_kinds(stages, data, folds)
-            if "head" not in self.kernel_:
-                self.alpha_, self.solver_ = (
-                    np.zeros(len(self.kernel_)),
-                    [_EXACT] * len(self.kernel_),
-                )
-                self._warn_if_unused()
-                return DirectTrainer(stages, data, folds, seed, self.n_jobs, log)
-
+        router = "gain" if self.router == "auto" else self.router
+        if self.kernel == self.alpha == self.solver == "auto" and router == "gain":
+            kinds = stage_kinds(stages, data, folds)
+            if "head" not in kinds:
+                self._warn_if_unused(kinds)
+                learner = StageLearner(data, folds, stages, seed, self.n_jobs, progress)
+                return closed_form_trainer(learner, kinds)
         solver = Solver(self.solver, self.tol, self.max_iter, seed)
-        recipe = Recipe(*stages, self._kernel(), self.alpha, solver, self.router_, self.n_jobs)
-        problem, self.kernel_ = assemble_problem(recipe, data, folds, log)
-        self.alpha_ = np.array([block.alpha for block in problem.blocks])
-        self.solver_ = [block.solver.name for block in problem.blocks]
-        self._warn_if_unused()
-        log(f"chose kernel {self.kernel_}, alpha {self.alpha_} and solver {self.solver_}")
-        trainer_class = GainTrainer if self.router_ == "gain" else SurrogateTrainer
-        trainer = trainer_class(problem, 0 if data.is_skewed else self.max_rounds, log)
-        if self.kernel == "linear" and self.kernel_[0] == "linear":
+        recipe = Recipe(*stages, self._kernel(), self.alpha, solver, router, self.n_jobs)
+        problem = assemble_problem(recipe, data, folds, progress)
+        self._warn_if_unused(problem.kernels)
+        alphas, solvers = zip(*((b.alpha, b.solver.name) for b in problem.blocks), strict=True)
+        progress(f"chose kernel {problem.kernels}, alpha {np.array(alphas)} and solver {solvers}")
+        trainer_class = GainTrainer if router == "gain" else SurrogateTrainer
+        trainer = trainer_class(problem, 0 if data.is_skewed else self.max_rounds, progress)
+        if self.kernel == "linear" and problem.kernels[0] == "linear":
             warn_if_collapsed(problem.blocks[0], trainer.initial_head.coef)
         return trainer
 
-    def _warn_if_unused(self) -> None:
+    def _warn_if_unused(self, kernels: Any) -> None:
         """Name the kernel's settings that were given, but that "auto" found no use for."""
-        names = ["degree", "coef0"] + ["gamma", "n_components"] * ("rbf" not in self.kernel_)
+        names = ["degree", "coef0"] + ["gamma", "n_components"] * ("rbf" not in kernels)
         given = [name for name in names if getattr(self, name) != getattr(Kernel, name)]
         if self.kernel == "auto" and given:
             warn_caller(
                 f'kernel="auto" ignores {" and ".join(given)}. Name a kernel, such as "rbf" or '
                 '"poly", or leave these at their defaults.'
             )
-
-    def _keep(self, outcome: Outcome) -> None:
-        self._policy_ = outcome.policy
-        self.objective_history_ = np.array(outcome.history)
-        self.n_rounds_ = len(outcome.history) - 1
-        self.n_iter_ = outcome.n_iter
 
     def hinge_scores(self, X: Table, Z: Any = None) -> Floats:
         """Return every stage's hinge scores for all rows, whatever the router says.
@@ -332,20 +317,10 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
             probabilities: 1 for the class that it predicts, and ``-1 / (n_classes - 1)`` for
             the others. Use :meth:`stage_proba` to rank its rows.
         """
-        self._fitted_layout()
-        return self._stage_outputs(X, Z, self._scores)
+        policy = self.policy_
+        return every_stage(policy, X, Z, partial(hinge_scores, policy.task))
 
-    def _scores(self, number: int, inputs: StageInputs) -> Floats:
-        stage = self._policy_.stages[number]
-        if isinstance(stage, HingeStage):
-            return stage.scores(inputs)
-        best, n_classes = (
-            self._task(inputs.blocks[0]).decide(stage(inputs).output),
-            len(self.classes_),
-        )
-        return np.where(best[:, None] == np.arange(n_classes), 1, -1 / (n_classes - 1))
-
-    @available_if(_has_gain_router)
+    @available_if(has_gain_router)
     def expected_gain(self, X: Table) -> Floats:
         """Predict how much error cost buying Z would remove. Needs the gain router.
 
@@ -359,9 +334,9 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         gain : ndarray of shape (n_samples,), or (n_samples, n_options) with several options
             In the units of `c`. A row is deferred when its gain exceeds its cost.
         """
-        return self._expected_gain(X)
+        return expected_gain(self.policy_, X)
 
-    @available_if(_has_gain_router)
+    @available_if(has_gain_router)
     def with_cost(self, c: Cost) -> "TwoStageClassifier":
         """Return a fitted copy with the same stages and a new cost. Needs the gain router.
 
@@ -375,8 +350,4 @@ class TwoStageClassifier(TwoStagePredictor, Learner):
         model : TwoStageClassifier
             It shares the stages with this model, which is left unchanged.
         """
-        check_costs(c, self._fitted_layout(), self._task(None))
-        model = copy(self)
-        model.c = c
-        model._cost_ = dict(c) if isinstance(c, dict) else c
-        return model
+        return repriced(self, c)

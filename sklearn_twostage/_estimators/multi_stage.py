@@ -2,19 +2,21 @@
 
 from typing import Any
 
-from sklearn.base import is_classifier
+from sklearn.base import ClassifierMixin, is_classifier
 
 from .._data.training_data import TrainingData
-from .._engine.search import Search
-from .._learners.stage import plan_classes
-from .._typing import Bools, Cost, Seed
-from ..solvers._limits import check_classes
-from .classifying import Classifying
-from .sequence import Sequential
-from .voting import VotingScout, VotingTraining
+from .._state import VersionedEstimator
+from .._tasks.base import TaskReader
+from .._tasks.cost_matrix import classification
+from .._training.fit import Trainer
+from .._training.trainers import SequenceTrainer
+from .._training.voting import VotingLearner
+from .._typing import Cost, Seed
+from .buyer import Probabilities
+from .learner import Learner, progress_printer
 
 
-class MultiStageClassifier(Classifying, Sequential):
+class MultiStageClassifier(Probabilities, Learner, ClassifierMixin, VersionedEstimator):
     """Buy groups of costly columns one at a time, and stop when the next one would not pay.
 
     Each group, such as a lab test, has its own price. ``fit`` searches for the few sets of groups
@@ -98,12 +100,9 @@ class MultiStageClassifier(Classifying, Sequential):
     >>> done = model.acquire(table[["alcohol"]], lambda group, rows: table[group].iloc[rows])
     >>> model.groups_
     ['flavanoids', 'color_intensity', 'ash']
-    >>> done.bought.mean(axis=0).round(1)  # the share of rows that bought each  # doctest: +SKIP
+    >>> done.bought.mean(axis=0).round(1)  # the share of rows that bought each  # doctest: +VARIES
     array([0.9, 0.4, 0. ])
     """
-
-    _plan = staticmethod(plan_classes)
-    _training = VotingTraining
 
     def __init__(
         self,
@@ -138,18 +137,14 @@ class MultiStageClassifier(Classifying, Sequential):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _describe(self, data: TrainingData) -> None:
-        check_classes(len(data.y), len(data.classes))
-        super()._describe(data)
+    def _task_reader(self, y: Any, Z: Any) -> TaskReader:
+        return classification(self.cost_matrix)
 
-    def _search(self, training: Any, rows: Bools) -> Search:
-        search = super()._search(training, rows)
-        if training.voters:
-            search.scout = VotingScout(search.scout, training, rows)
-        return search
+    def _trainer(self, data: TrainingData) -> Trainer:
+        settings = self.cv, self.random_state, self.n_jobs, progress_printer(self)
+        return SequenceTrainer(VotingLearner.of(data, (self.stage, self.stage), *settings))
 
     def _check_params(self) -> None:
-        super()._check_params()
         is_estimator = hasattr(self.stage, "__sklearn_tags__") and not isinstance(self.stage, type)
         if self.stage is not None and not (is_estimator and is_classifier(self.stage)):
             raise TypeError(f"stage must be a scikit-learn classifier or None, got {self.stage!r}.")

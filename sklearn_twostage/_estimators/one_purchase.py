@@ -1,25 +1,27 @@
-"""What only the estimators that buy at most once a row can tell."""
+"""What only the estimators that buy at most once a row can tell: views of their first step."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
+from sklearn.base import is_classifier
+from sklearn.utils.metaestimators import available_if
 
-from .._data.checks import check_choice, check_number
-from .._data.shelf import chunks
+from .._data.checks import check_number
 from .._data.tables import StageInputs
-from .._engine.gain import GainRouter
-from .._engine.loop import choose_routes
+from .._data.warn import warns_once
+from .._policy.batch import Batch
+from .._policy.policy import Policy
 from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Ints, Table
 from .buyer import Buyer
-from .classifying import Classifying
 
 
 class OnePurchase(Buyer):
     """The graph is a star, so the cheap columns decide every row's route."""
 
+    @warns_once
     def route(self, X: Table) -> Ints:
         """Choose who answers each row, from the cheap columns alone.
 
@@ -33,8 +35,9 @@ class OnePurchase(Buyer):
         routes : ndarray of shape (n_samples,)
             0 for the first stage, and l for ``options_[l - 1]``.
         """
-        return choose_routes(self._screen(self._cheap(X))[1])
+        return 1 + Batch.read_cheap(self.policy_, X).first_step().choice()
 
+    @warns_once
     def route_proba(self, X: Table) -> Floats:
         """Return the soft router's weight on the first stage and on each option.
 
@@ -48,8 +51,9 @@ class OnePurchase(Buyer):
         weights : ndarray of shape (n_samples, n_options + 1)
             Rows sum to 1, and column 0 is the first stage.
         """
-        advantage = np.minimum(self._screen(self._cheap(X))[1], np.finfo(float).max / 4)
-        return softmax(np.column_stack([np.zeros(len(advantage)), advantage]))
+        log_odds = Batch.read_cheap(self.policy_, X).first_step().log_odds
+        log_odds = np.minimum(log_odds, np.finfo(float).max / 4)
+        return softmax(np.column_stack([np.zeros(len(log_odds)), log_odds]))
 
     def defer(self, X: Table) -> Bools:
         """Tell for which rows to buy costly features.
@@ -66,6 +70,7 @@ class OnePurchase(Buyer):
         """
         return self.route(X) > 0
 
+    @warns_once
     def defer_proba(self, X: Table) -> Floats:
         """Weigh the best costly option against the first stage.
 
@@ -79,25 +84,15 @@ class OnePurchase(Buyer):
         weight : ndarray of shape (n_samples,)
             The soft router, in [0, 1]. It ranks rows, and is no calibrated probability.
         """
-        return expit(self._screen(self._cheap(X))[1].max(axis=1, initial=-np.inf))
+        log_odds = Batch.read_cheap(self.policy_, X).first_step().log_odds
+        return expit(log_odds.max(axis=1, initial=-np.inf))
 
-    def _expected_gain(self, X: Table) -> Floats:
-        """Return the gain router's prediction for each option, in the user's money."""
-        cheap = self._cheap(X)
-        task, inputs = self._task(cheap), StageInputs([cheap])
-        gain = np.zeros((len(inputs), len(self.options_)))
-        for part in chunks(len(inputs)) if self.options_ else ():
-            view = self._policy_.stages[0](inputs.take(part))
-            gain[part] = cast(GainRouter, self._policy_.routers[0]).gain(view, task.take(part))
-            gain[part][self._unknown(0, inputs.take(part))] = 0
-        return task.unit * (gain if len(self.options_) > 1 else gain.sum(axis=1))
-
-
-class TwoStagePredictor(Classifying, OnePurchase):
-    """A classifier that buys at most once a row."""
-
+    @available_if(is_classifier)
+    @warns_once
     def stage_proba(self, X: Table, Z: Any = None, *, option: int = 0) -> Floats:
         """Return one stage's class probabilities for all rows, whatever the router says.
+
+        Only a classifier has this method.
 
         Parameters
         ----------
@@ -113,34 +108,41 @@ class TwoStagePredictor(Classifying, OnePurchase):
         proba : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        n_options = len(self._fitted_layout().options)
-        check_number(option, "option", integer=True, at_least=0, at_most=n_options)
+        policy = self.policy_
+        check_number(option, "option", integer=True, at_least=0, at_most=len(policy.trained))
         if option == 0:
-            return softmax(self._screen(self._cheap(X))[0])
-        name = self.options_[option - 1]
-        if not self._trained_[option - 1]:
+            return softmax(Batch.read_cheap(policy, X).first_step().output)
+        if not policy.trained[option - 1]:
             raise ValueError(
-                f"{self._layout_.name_of(name)} was missing in every training row, so it has no "
-                "stage. Refit on rows for which it was bought."
+                f"{policy.schema.name_of(policy.schema.options[option - 1])} was missing in every "
+                "training row, so it has no stage. Refit on rows for which it was bought."
             )
-        check_choice(self._settings.on_missing, "on_missing", self._ON_MISSING)
-        shelf = self._shelf(X, Z)
-        visit, rows = self._visitor(shelf), np.arange(shelf.n_rows)
-        logits, came = visit(0, rows)[0], shelf.buy(option - 1, rows)
-        self._check_complete(shelf, np.where(came, -1, option - 1))
+        batch = Batch.read(policy, X, Z)
+        logits, rows = batch.first_step().output, np.arange(batch.n_rows)
+        came = batch.purchased.buy(option - 1, rows)
+        batch.check_complete(np.where(came, -1, option - 1))
         if came.any():
-            logits[came] = visit(option, rows[came])[0]
+            logits[came] = batch.step(option, rows[came]).output
         return softmax(logits)
 
-    def _stage_outputs(
-        self, X: Table, Z: Any, function: Callable[[int, StageInputs], Floats]
-    ) -> Floats:
-        """Stack ``function(stage, inputs)`` over all stages; NaN where Z was not bought."""
-        shelf = self._shelf(X, Z)
-        outputs = np.full((shelf.n_rows, len(self.options_) + 1, len(self.classes_)), np.nan)
-        for stage in np.flatnonzero([True, *self._trained_]).tolist():
-            rows = np.arange(shelf.n_rows)
-            rows = rows[shelf.buy(stage - 1, rows)] if stage else rows
-            for part, inputs in shelf.inputs(self._graph.nodes[stage], rows) if len(rows) else ():
-                outputs[rows[part], stage] = function(stage, inputs)
-        return outputs
+
+@warns_once
+def expected_gain(policy: Policy, X: Table) -> Floats:
+    """Return what each option is expected to save, as a vector if there is only one."""
+    saving = Batch.read_cheap(policy, X).first_step().saving
+    return saving if saving.shape[1] > 1 else saving.sum(axis=1)
+
+
+@warns_once
+def every_stage(
+    policy: Policy, X: Table, Z: Any, function: Callable[[Any, StageInputs], Floats]
+) -> Floats:
+    """Stack ``function(stage, inputs)`` over all stages; NaN where Z was not bought."""
+    purchased = Batch.read(policy, X, Z).purchased
+    outputs = np.full((purchased.n_rows, len(policy.stages), policy.task.n_outputs), np.nan)
+    for k in np.flatnonzero([True, *policy.trained]).tolist():
+        rows = np.arange(purchased.n_rows)
+        rows = rows[purchased.buy(k - 1, rows)] if k else rows
+        for part, inputs in purchased.inputs(policy.graph.nodes[k], rows) if len(rows) else ():
+            outputs[rows[part], k] = function(policy.stages[k], inputs)
+    return outputs

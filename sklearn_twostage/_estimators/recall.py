@@ -1,34 +1,31 @@
 """Find a given share of one class, as cheaply as possible."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.utils import check_random_state
 
-from .._data.call_forms import accepts_x_z_y
 from .._data.checks import check_number
+from .._data.fit_arguments import FitArguments
 from .._data.header import listing
-from .._data.tables import StageInputs
+from .._data.pipelines import last_step
 from .._data.warn import warn_caller
-from .._engine.loop import Trace
-from .._learners.view import View
-from .._state import atomic_fit, draw_seed
+from .._policy.policy import Rule
+from .._rules.budget import Budget
+from .._rules.calibration_rows import dependent_units, inverse_propensities
+from .._rules.lattice import lattice_reroute
+from .._rules.loss import PriceFactor
+from .._rules.recall import AddedCosts, MinRecall, difficulty
+from .._rules.rerouting import Aim, reroute
+from .._rules.threshold import Claims, rows_needed
+from .._state import draw_seed
 from .._tasks.base import Task
-from .._tasks.dear_miss import log_extra_to_find
-from .._typing import Bools, Floats, Seed, Table
+from .._tasks.miss_penalty import Label
+from .._training.evaluation import Evaluation
+from .._typing import Bools, Floats, Seed
 from .buyer import Buyer
-from .caller_rows import CallerRows
-from .classifying import Classifying
-from .limit import Limit
-from .quota import Claims, as_priority, rows_needed
-from .rerouting import Aim, reroute
-from .sequence import Sequential
-from .survey import Survey
-from .unwrap import last_step
+from .wrapper import Wrapper, evaluate
 
 #: Under a promise, one positive row in so many helps to choose the purchases, and tests nothing.
 _ONE_IN = 4
@@ -36,18 +33,14 @@ _ONE_IN = 4
 _MOST_LACKING = 0.1
 
 
-def _plus(costs: Callable[[Table], Any], more: Floats, cheap: Table) -> Floats:
-    return np.asarray(costs(cheap), dtype=float) + more
-
-
-class GuaranteedRecall(Limit):
+class GuaranteedRecall(Wrapper):
     """Find a given share of one class, at the least cost in other errors and in purchases.
 
     A miss of that class is made dearer until the recall is reached. That moves the boundary between
     the classes, and the purchases move with it: new routers learn where the wrapped model's stages
     are worth their price at the new stakes. The stages are not changed, and neither are their
     probabilities. A model that finds enough already is left as it is. Read more in
-    :doc:`/guide/recall`.
+    :doc:`/guide/guarantees`.
 
     Parameters
     ----------
@@ -57,8 +50,9 @@ class GuaranteedRecall(Limit):
         only the predictions move, so that the budget still holds.
     min_recall : float
         The share of the class to find, above 0 and at most 1.
-    pos_label : label, default=None
+    pos_label : label or list of labels, default=None
         The class to find. None is the second of two classes in sorted order, such as 1 or True.
+        With a list, a row of any of them is a case, and is found if its answer is any of them.
     confidence : float, default=None
         None aims at the recall on average. A number such as 0.95 is a promise: with that
         probability over the calibration rows, the recall is at least `min_recall` on the
@@ -82,8 +76,8 @@ class GuaranteedRecall(Limit):
         The fitted ``estimator``, without the guarantee. A :class:`MultiStageClassifier` that was
         not frozen has a dearer miss in its `cost_matrix`, so that it takes up the groups that pay
         at the new stakes.
-    pos_label_ : label
-        The class that is found.
+    pos_label_ : label or ndarray
+        The class that is found, or the classes.
     miss_cost_ : float
         What the predictions add to the cost of missing that class, in the units of `c`. It is the
         price of the recall: about what finding one more case would cost. It is 0 if the model
@@ -121,8 +115,6 @@ class GuaranteedRecall(Limit):
     0.9
     """
 
-    _KEEPS = "recall"
-
     def __init__(
         self,
         estimator: Any,
@@ -142,133 +134,79 @@ class GuaranteedRecall(Limit):
         self.cv = cv
         self.random_state = random_state
 
-    @overload
-    def fit(
-        self,
-        X: Table,
-        Z: Any,
-        y: Any,
-        /,
-        *,
-        sample_weight: Any = None,
-        groups: Any = None,
-        propensity: Any = None,
-    ) -> "GuaranteedRecall": ...
-
-    @overload
-    def fit(
-        self,
-        X: Table,
-        y: Any,
-        *,
-        Z: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        propensity: Any = None,
-    ) -> "GuaranteedRecall": ...
-
-    @atomic_fit  # type: ignore[misc]
-    @accepts_x_z_y
-    def fit(
-        self,
-        X: Table,
-        y: Any,
-        *,
-        Z: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        propensity: Any = None,
-    ) -> "GuaranteedRecall":
-        """Fit the model unless it is frozen, and calibrate it. Also accepts ``fit(X, Z, y)``.
-
-        Parameters
-        ----------
-        X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
-            As ``estimator`` takes it, with the costly columns. For a frozen model, rows that it
-            was not trained on.
-        y : array-like of shape (n_samples,)
-            Class labels.
-        Z : {frame, array-like, sparse matrix} of shape (n_samples, n_costly), default=None
-            The costly columns, or a dict of them by name, unless they are in X.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Weights for training. The recall is then a share of the class's weight.
-        groups : array-like of shape (n_samples,), default=None
-            Rows of one group are never split between training and calibration.
-        propensity : array-like of shape (n_samples, n_groups), default=None
-            The chance that each row's costly columns were bought. None estimates it if some rows
-            lack them. See :doc:`/guide/selective_logs`.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        self._check_params()
-        rng = check_random_state(self.random_state)
+    def _calibrate(self, rows: FitArguments, rng: np.random.RandomState) -> Rule:
+        pilot = None
         if self._is_frozen:
-            self.estimator_ = self.estimator
-            survey, pilot = Survey(self.estimator_, X, y, Z, sample_weight, propensity), None
+            evaluation = evaluate(self.estimator_, rows)
         else:
-            rows = CallerRows.read(
-                X,
-                y,
-                has_classes=True,
-                Z=Z,
-                sample_weight=sample_weight,
-                groups=groups,
-                propensity=propensity,
+            splits, template = rows.split(self.cv, rng), self._template(rng)
+            if splits and self._searching_model(template):
+                pilot = self._raise_stakes(template, rows.take(splits[0][0]))
+            evaluation, rows, *_ = self._on_unseen_rows(rows, splits, template)
+        inner = evaluation.policy
+        if pilot is not None:  # the stages were fitted at the raised stakes, not the real ones
+            for node in range(len(inner.graph.nodes)):
+                if evaluation.known(node).any():
+                    evaluation.step(node)
+            evaluation.batch.task = pilot.on(evaluation.purchased.cheap)
+        if inner.has_rule(PriceFactor):
+            raise ValueError(
+                "estimator keeps a loss, which a recall would undo. Keep one of the two, and make "
+                "misses dear in cost_matrix."
             )
-            survey, pilot = self._train(rows, rng)
-        self._wrap()
-        if (
-            pilot is not None
-        ):  # the wrapped model has the raised stakes, and the pilot the real ones
-            self.cost_matrix_ = pilot.cost_matrix_
-            survey.task = self._task(survey.shelf.cheap)
-        if self._wraps("recall"):
+        if inner.has_rule(MinRecall):
             raise ValueError(
                 "estimator keeps a recall already, which a second guarantee would undo. Keep one, "
                 "and make misses of other classes dear in cost_matrix."
             )
-        self._label_ = label = self._read_label(self.classes_)
-        self.pos_label_ = self.classes_[label]
-        if not (cases := (survey.weight > 0) & (survey.y == label)).any():
-            raise ValueError(
-                f"No calibration row has the class {listing([self.pos_label_])}. {self._advice()}"
+        label = self._read_label(inner.task.classes)
+        self.pos_label_ = inner.task.classes[label]
+        if not (cases := (evaluation.weight > 0) & (np.isin(evaluation.truth, label))).any():
+            raise ValueError(f"No calibration row has the class {self._cases()}. {self._advice()}")
+        self._heaviest(evaluation.weight * cases)  # max_weight is about the weights as given
+        is_complete = evaluation.has[cases][:, evaluation.used_groups].all(axis=1)
+        if _MOST_LACKING < 1 - is_complete.mean() < 1:
+            # No case ends up heavier than it was, so a bound on their weights still holds.
+            factor = inverse_propensities(
+                evaluation.batch,
+                evaluation.truth,
+                evaluation.weight,
+                rows.metadata.get("propensity"),
+                evaluation.paid,
             )
-        self._heaviest(survey.weight * cases)  # max_weight is about the weights as they were given
-        if _MOST_LACKING < 1 - survey.has[cases][:, survey.used].all(axis=1).mean() < 1:
-            survey.stand_for_all(cases)
-        weight = survey.weight * cases
+            evaluation.weight = evaluation.weight * (factor / factor[cases].max())
+        weight = evaluation.weight * cases
         heaviest = self._heaviest(weight)
-        misses = Claims.one_each(np.zeros(len(weight)), survey.shelf.cheap, weight)
+        misses = Claims.one_each(np.zeros(len(weight)), evaluation.purchased.cheap, weight)
+        groups, truth = rows.metadata.get("groups"), evaluation.truth if self.confidence else None
+        misses = replace(misses, units=dependent_units(evaluation.batch, groups, truth))
         if self.confidence is None:
-            guiding, allowance = survey.weight, self._on_average(misses)
+            guiding, allowance = evaluation.weight, self._on_average(misses)
         else:
-            misses, guiding = self._set_aside(misses.thinned(heaviest, rng), survey, rng)
+            misses, guiding = self._set_aside(misses.thinned(heaviest, rng), evaluation, label, rng)
             allowance = misses.with_confidence(1 - self.min_recall, self.confidence)
-            if sample_weight is not None:
+            if rows.metadata.get("sample_weight") is not None:
                 self._warn_about_unseen_weights(weight[weight > 0], heaviest, 1 - self.min_recall)
 
         # The purchases are fixed first, so the last threshold is an order statistic. A miss is
         # then a claim on the allowance, and the rows that are dearest to find get theirs.
-        missed = (allowance + misses.one_draw / 2) / float(misses.weight.sum())
+        missed = (allowance + misses.typical_weight / 2) / float(misses.weight.sum())
         aim = Aim(label, missed, guiding, by_labels=self.confidence is None)
-        moves = not self._wraps("budget") and (pilot is not None or aim.extra(survey) > 0)
-        self._rerouting_ = reroute(survey, aim, draw_seed(rng)) if moves else None
-        if moves and self._is_frozen and self.groups_ and len(self._graph.nodes) == 1:
+        moves = not inner.has_rule(Budget) and (pilot is not None or aim.extra(evaluation) > 0)
+        refit: Any = lattice_reroute if evaluation.lattice else reroute
+        routers = refit(evaluation, aim, draw_seed(rng)) if moves else {}
+        if moves and self._is_frozen and inner.groups and len(inner.graph.nodes) == 1:
             warn_caller(
                 "The frozen model has no stage for any costly group, since none paid at its own "
                 "costs, so only its predictions can move. Pass it without FrozenEstimator, or fit "
                 "it with a cost_matrix in which a miss is dear."
             )
-        trace = survey.walk()
-        self._check_results(survey, (trace.lacking >= 0)[weight > 0])
-        self._cutoff_ = replace(misses, priority=self._difficulty(survey.task, trace)).cutoff(
-            allowance
-        )
-        self.miss_cost_ = survey.task.unit * float(np.exp(min(self._cutoff_.priority, 700)))
-        return self
+        trace = evaluation.walk()
+        self._check_results(evaluation, (trace.lacking >= 0)[weight > 0])
+        priority = difficulty(evaluation.task, label, trace.output)
+        cutoff = replace(misses, priority=priority).cutoff(allowance)
+        self.miss_cost_ = evaluation.task.unit * float(np.exp(min(cutoff.priority, 700)))
+        return MinRecall(label, cutoff, routers, pilot)
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -284,52 +222,29 @@ class GuaranteedRecall(Limit):
                 "no classifier."
             )
 
-    def _train(self, rows: CallerRows, rng: np.random.RandomState) -> tuple[Survey, Any]:
-        """Set ``estimator_``. Return what it would say of unseen rows, and any pilot model."""
-        splits, template = rows.split(self.cv, rng), self._template(rng)
-        pilot = None
-        if splits and isinstance(last_step(template), Sequential):
-            pilot = self._raise_stakes(template, rows.take(splits[0][0]))
-        unseen = self._hold_out(rows, splits, template)
-        first = Survey.of(self.estimator_, unseen)
-        if self.confidence is not None:
-            return first, pilot
-        parts = [(splits[0][1], first)]
-        parts += [
-            (test, Survey.of(rows.take(train).fit(template), rows.take(test)))
-            for train, test in splits[1:]
-        ]
-        # Only a model with the same stages can speak for another, and a search for sequences may
-        # find other stages on other rows. If none can speak for all rows' model, the first stays.
-        whole = Survey.of(on_all_rows := rows.fit(template), rows)
-        if any(whole.is_like(part) for _, part in parts):
-            self.estimator_ = on_all_rows
-        else:
-            whole = Survey.of(self.estimator_, rows)
-        whole.hear([(test, part) for test, part in parts if whole.is_like(part)])
-        return whole, pilot
-
-    def _raise_stakes(self, template: Any, seen: CallerRows) -> Any:
-        """Give a sequence the dearer miss before it is fitted. Return the pilot, if it did.
+    def _raise_stakes(self, template: Any, seen: FitArguments) -> Task | None:
+        """Give a sequence the dearer miss before it is fitted. Return the real task, if it did.
 
         It trains stages only for the groups that pay, and more do once a miss is dear. A pilot fit
         tells how dear, without a look at the rows that may test a promise.
         """
-        pilot = Survey.of(seen.fit(template), seen)
-        label, costs = self._read_label(pilot.model.classes_), pilot.model.cost_matrix_
+        pilot = evaluate(seen.fit(template), seen)
+        task: Any = pilot.policy.task
+        label, costs = self._read_label(task.classes), task.cost_matrix
         extra = Aim(label, 1 - self.min_recall, pilot.weight, by_labels=False).extra(pilot)
         if not extra:
             return None
-        errors = 1 - np.eye(len(pilot.model.classes_))
-        dearer = pilot.task.unit * extra * errors * (np.arange(len(errors)) == label)[:, None]
+        errors = 1 - np.eye(len(task.classes))
+        is_case = np.isin(np.arange(len(errors)), label)
+        dearer = pilot.task.unit * extra * np.outer(is_case, ~is_case)
         model = last_step(template)
         if callable(model.cost_matrix):
-            model.set_params(cost_matrix=partial(_plus, model.cost_matrix, dearer))
+            model.set_params(cost_matrix=AddedCosts(model.cost_matrix, dearer))
         else:
             model.set_params(cost_matrix=dearer + (errors if costs is None else costs))
-        return pilot.model
+        return task
 
-    def _read_label(self, labels: np.ndarray) -> int:
+    def _read_label(self, labels: np.ndarray) -> Label:
         classes = labels.tolist()
         if self.pos_label is None and len(classes) > 2:
             raise ValueError(
@@ -338,11 +253,19 @@ class GuaranteedRecall(Limit):
             )
         if self.pos_label is None:
             return len(classes) - 1
-        if np.ndim(self.pos_label) or self.pos_label not in classes:
+        several = isinstance(self.pos_label, list | tuple | set | np.ndarray)
+        wanted = list(self.pos_label) if several else [self.pos_label]
+        if not wanted or any(np.ndim(label) or label not in classes for label in wanted):
             raise ValueError(
                 f"pos_label={self.pos_label!r} is not one of the classes {listing(classes)}."
             )
-        return classes.index(self.pos_label)
+        found = sorted({classes.index(label) for label in wanted})
+        if len(found) == len(classes):
+            raise ValueError("pos_label names every class, so every answer would find a case.")
+        return found if several else found[0]
+
+    def _cases(self) -> str:
+        return listing(np.ravel(self.pos_label_).tolist())
 
     def _advice(self) -> str:
         if self._is_frozen:
@@ -355,8 +278,8 @@ class GuaranteedRecall(Limit):
         )
         return (
             f"A recall of {self.min_recall:g} {promise} takes at least {needed} calibration rows "
-            f"of the class {listing([self.pos_label_])}, and more if their weights differ, but "
-            f"there are {n_rows} to go by. {self._advice()}"
+            f"of the class {self._cases()}, and more if their weights differ, but there are "
+            f"{n_rows} to go by. {self._advice()}"
         )
 
     def _on_average(self, misses: Claims) -> float:
@@ -371,7 +294,7 @@ class GuaranteedRecall(Limit):
         return max(allowance, 0)
 
     def _set_aside(
-        self, misses: Claims, survey: Survey, rng: np.random.RandomState
+        self, misses: Claims, evaluation: Evaluation, label: Label, rng: np.random.RandomState
     ) -> tuple[Claims, Floats]:
         """Return the claims that test the promise, and the weights that guide the purchases.
 
@@ -382,14 +305,18 @@ class GuaranteedRecall(Limit):
         if len(candidates) < needed:
             raise ValueError(self._too_few(len(candidates), needed))
         guides = candidates[: min(len(candidates) // _ONE_IN, len(candidates) - needed)]
-        positive = survey.y == self._label_
-        testing, guiding = misses.weight.copy(), survey.weight * ~positive
+        positive = np.isin(evaluation.truth, label)
+        testing, guiding = misses.weight.copy(), evaluation.weight * ~positive
         testing[guides] = 0
-        guiding[guides] = survey.weight @ positive / max(len(guides), 1)
+        guiding[guides] = evaluation.weight @ positive / max(len(guides), 1)
         return replace(misses, weight=testing), guiding
 
-    def _check_results(self, survey: Survey, lacking: Bools) -> None:
-        absent = [self.groups_[group] for group in survey.used if not survey.has[:, group].any()]
+    def _check_results(self, evaluation: Evaluation, lacking: Bools) -> None:
+        absent = [
+            evaluation.policy.groups[group]
+            for group in evaluation.used_groups
+            if not evaluation.has[:, group].any()
+        ]
         problem = (
             f"{lacking.sum()} of the {len(lacking)} calibration rows of the class to find lack "
             "costly cells that the policy would buy."
@@ -400,34 +327,8 @@ class GuaranteedRecall(Limit):
                 f"{problem} Whether a case is found depends on them, so calibrate on rows for "
                 "which everything was bought."
             )
-        if lacking.any() and self._settings.on_missing == "raise":
+        if lacking.any() and evaluation.policy.on_missing == "raise":
             warn_caller(f"{problem} They are answered from what they have.")
-
-    def _task(self, cheap: Table) -> Task:
-        return Classifying._task(self, cheap)  # type: ignore[arg-type]
-
-    def _difficulty(self, task: Task, trace: Trace) -> Floats:
-        return as_priority(log_extra_to_find(task, self._label_, trace.output))
-
-    def _visit(
-        self, node: int, inputs: StageInputs, task: Task, prices: Floats
-    ) -> tuple[Floats, Floats]:
-        theirs = task
-        if self.cost_matrix_ is not self._inner_.cost_matrix_:  # type: ignore[attr-defined]
-            theirs = self._inner_._task(inputs.blocks[0])
-        output, advantage = self._inner_._visit(
-            node, inputs, theirs, prices * (task.unit / theirs.unit)
-        )
-        if self._rerouting_ is None or node not in self._rerouting_.routers:
-            return output, advantage
-        view = View(output, self._rerouting_.columns(self._graph.nodes[node], inputs))
-        advantage = self._rerouting_.advantage(node, view, task, prices)
-        return output, np.where(self._unknown(node, inputs), -np.inf, advantage)
-
-    def _decide(self, cheap: Table, trace: Trace) -> np.ndarray:
-        task = self._task(cheap)
-        left_alone = self._cutoff_.passes(self._difficulty(task, trace), cheap)
-        return np.where(left_alone, task.decide(trace.output), self._label_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,25 +1,29 @@
 """The regressors that buy: once a row, or step by step."""
 
-from collections.abc import Iterator, Sequence
-from copy import copy
 from typing import Any
 
-from .._data.checks import check_number
-from .._data.costs import check_costs
-from .._data.folds import make_folds
+from sklearn.base import RegressorMixin, is_regressor
+
 from .._data.training_data import TrainingData
-from .._engine.graph import Graph
-from .._engine.policy import Policy
-from .._state import draw_seed
+from .._state import VersionedEstimator
+from .._tasks.base import TaskReader
+from .._tasks.numbers import regression
+from .._training.borrowing import BorrowingLearner
+from .._training.fit import Trainer
+from .._training.stage_learner import StageLearner
+from .._training.trainers import OptionTrainer, SequenceTrainer
 from .._typing import Cost, Floats, Seed, Table
-from .base import Learner, progress_log
-from .one_purchase import OnePurchase
-from .regressing import Regressing
-from .sequence import Sequential
-from .training import Training
+from .learner import Learner, progress_printer, repriced
+from .one_purchase import OnePurchase, expected_gain
 
 
-class TwoStageRegressor(Regressing, OnePurchase, Learner):
+def _check_stage(stage: Any, name: str) -> None:
+    is_estimator = hasattr(stage, "__sklearn_tags__") and not isinstance(stage, type)
+    if stage is not None and not (is_estimator and is_regressor(stage)):
+        raise TypeError(f"{name} must be a scikit-learn regressor or None, got {stage!r}.")
+
+
+class TwoStageRegressor(OnePurchase, Learner, RegressorMixin, VersionedEstimator):
     """Predict a number from cheap features, and buy costly ones only where they pay.
 
     A first stage sees the cheap columns X, and a second stage also sees the costly columns Z. A
@@ -29,10 +33,11 @@ class TwoStageRegressor(Regressing, OnePurchase, Learner):
 
     Parameters
     ----------
-    c : float, callable or dict, default=0.05
+    c : float, callable, dict or "auto", default="auto"
         Cost of deferring a row, in units of the loss: those of y for the absolute error, and their
-        square for the squared error. The default suits a standardised y. A function takes the cheap
-        columns and returns a cost for each row. With several options, a dict of these by name.
+        square for the squared error. A function takes the cheap columns and returns a cost for each
+        row. With several options, a dict of these by name. "auto" is 5% of what the best constant
+        loses in :meth:`fit`, without far outliers, so it decides alike in any unit of y.
     price : float, callable, dict or None, default=None
         What :meth:`score` charges for a deferral; None means `c`. Set it when searching over `c`.
     costly_features : list, slice, mask, callable, dict or None, default=None
@@ -51,9 +56,9 @@ class TwoStageRegressor(Regressing, OnePurchase, Learner):
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
         it came back empty, which the second stage then learns from.
-    on_missing : {"raise", "first_stage"}, default="raise"
+    on_missing : {"raise", "stop", "first_stage"}, default="raise"
         What to do with a deferred row whose costly cells are all missing: raise
-        :class:`MissingCostlyFeaturesError`, or answer from X.
+        :class:`MissingCostlyFeaturesError`, or answer from X. "first_stage" means "stop".
     cv : int, splitter or iterable of index pairs, default=3
         The folds for cross-fitting. An integer makes shuffled folds with a like spread of y, or
         folds by `groups`.
@@ -98,7 +103,7 @@ class TwoStageRegressor(Regressing, OnePurchase, Learner):
 
     def __init__(
         self,
-        c: Cost = 0.05,
+        c: Cost | str = "auto",
         *,
         price: Cost | None = None,
         costly_features: Any = None,
@@ -126,25 +131,16 @@ class TwoStageRegressor(Regressing, OnePurchase, Learner):
         self.verbose = verbose
 
     def _check_params(self) -> None:
-        check_number(self.n_jobs, "n_jobs", integer=True, also=[None])
-        if not isinstance(self.verbose, bool):
-            check_number(self.verbose, "verbose", integer=True, at_least=0)
-        self._check_stage("first_stage")
-        self._check_stage("second_stage")
+        _check_stage(self.first_stage, "first_stage")
+        _check_stage(self.second_stage, "second_stage")
 
-    def _fit(self, data: TrainingData) -> None:
-        self._keep(next(self._policies(data, [self.c])))
+    def _task_reader(self, y: Any, Z: Any) -> TaskReader:
+        return regression(self.loss)
 
-    def _policies(self, data: TrainingData, cs: Sequence[Cost]) -> Iterator[Policy]:
-        """Yield one policy for all costs, since neither the stages nor the gains depend on them."""
-        prices = [self._prices(data.cheap, c) for c in cs]
-        seed, stages = draw_seed(self.random_state), (self.first_stage, self.second_stage)
-        folds, log = make_folds(self.cv, data, seed), progress_log(self)
-        training = Training(data, folds, self._plan, stages, seed, self.n_jobs, log)
-        yield from [training.policy(Graph.star(len(self.options_)), prices[0])] * len(cs)
-
-    def _keep(self, policy: Policy) -> None:
-        self._policy_ = policy
+    def _trainer(self, data: TrainingData) -> Trainer:
+        settings = self.cv, self.random_state, self.n_jobs, progress_printer(self)
+        stages = self.first_stage, self.second_stage
+        return OptionTrainer(StageLearner.of(data, stages, *settings))
 
     def expected_gain(self, X: Table) -> Floats:
         """Predict how much loss buying Z would remove.
@@ -159,7 +155,7 @@ class TwoStageRegressor(Regressing, OnePurchase, Learner):
         gain : ndarray of shape (n_samples,), or (n_samples, n_options) with several options
             In the units of `c`. A row is deferred when its gain exceeds its cost.
         """
-        return self._expected_gain(X)
+        return expected_gain(self.policy_, X)
 
     def with_cost(self, c: Cost) -> "TwoStageRegressor":
         """Return a fitted copy with a new cost, which decides as a new fit at that cost would.
@@ -174,14 +170,10 @@ class TwoStageRegressor(Regressing, OnePurchase, Learner):
         model : TwoStageRegressor
             It shares the stages with this model, which is left unchanged.
         """
-        check_costs(c, self._fitted_layout(), self._numbers_)
-        model = copy(self)
-        model.c = c
-        model._cost_ = dict(c) if isinstance(c, dict) else c
-        return model
+        return repriced(self, c)
 
 
-class MultiStageRegressor(Regressing, Sequential):
+class MultiStageRegressor(Learner, RegressorMixin, VersionedEstimator):
     """Predict a number, buying groups of costly columns one at a time for as long as they pay.
 
     This is :class:`MultiStageClassifier` for a numeric y. ``fit`` searches for the few sets of
@@ -192,10 +184,11 @@ class MultiStageRegressor(Regressing, Sequential):
 
     Parameters
     ----------
-    c : float, callable or dict, default=0.05
+    c : float, callable, dict or "auto", default="auto"
         The price of each group by name, or one price for all, in units of the loss: those of y for
-        the absolute error, and their square for the squared error. The default suits a standardised
-        y. A function takes the cheap columns and returns a price for each row.
+        the absolute error, and their square for the squared error. A function takes the cheap
+        columns and returns a price for each row. "auto" is 5% of what the best constant loses in
+        :meth:`fit`, without far outliers, so it decides alike in any unit of y.
     price : float, callable, dict or None, default=None
         What :meth:`score` charges for the groups; None means `c`. Set it when searching over `c`.
     costly_features : dict, list, slice, mask, callable or None, default=None
@@ -263,7 +256,7 @@ class MultiStageRegressor(Regressing, Sequential):
 
     def __init__(
         self,
-        c: Cost = 0.05,
+        c: Cost | str = "auto",
         *,
         price: Cost | None = None,
         costly_features: Any = None,
@@ -295,5 +288,11 @@ class MultiStageRegressor(Regressing, Sequential):
         self.verbose = verbose
 
     def _check_params(self) -> None:
-        super()._check_params()
-        self._check_stage("stage")
+        _check_stage(self.stage, "stage")
+
+    def _task_reader(self, y: Any, Z: Any) -> TaskReader:
+        return regression(self.loss)
+
+    def _trainer(self, data: TrainingData) -> Trainer:
+        settings = self.cv, self.random_state, self.n_jobs, progress_printer(self)
+        return SequenceTrainer(BorrowingLearner.of(data, (self.stage, self.stage), *settings))

@@ -11,14 +11,13 @@ from sklearn.base import is_classifier
 from sklearn.linear_model import LogisticRegression
 
 from .._data.folds import Folds, without_unseen_classes
-from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
 from .._data.warn import warn_caller
-from .._learners.blend import blend_jobs
-from .._learners.blocks import spread
-from .._learners.crossfit import Job, Piece, Targets, classifier_jobs, run_jobs
-from .._learners.encoder import Encoder, row_blocks
-from .._learners.features import (
+from .._stages.blend.jobs import blend_jobs
+from .._stages.blocks import spread, training_columns
+from .._stages.crossfit import Job, Piece, Targets, classifier_jobs, run_jobs
+from .._stages.encoder import Encoder, row_blocks, stays_sparse
+from .._stages.features import (
     FeatureMap,
     KernelFeatures,
     ScoreFeatures,
@@ -26,15 +25,16 @@ from .._learners.features import (
     map_rows,
     pool_learners,
 )
-from .._learners.foreign import seeded_clone
-from .._learners.kernel import Kernel, KernelMap, fingerprints
-from .._learners.stage import FEW_ROWS
+from .._stages.kernel import Kernel, KernelMap, fingerprints
+from .._stages.stage import FEW_ROWS
+from .._stages.supervised import reads_y, transformer_jobs
+from .._stages.user_estimators import seeded_clone
 from .._tasks.classes import Classes
-from .._typing import Bools, Floats, Ints, Matrix
+from .._typing import Bools, Floats, Ints, Matrix, Table
 from ..solvers._limits import check_limits
 from .block import HingeBlock, Solver
 from .head import LinkKind
-from .problem import Problem
+from .problem import JointProblem
 
 #: Newton's method factorises a matrix of this order for each class.
 _MAX_NEWTON_WIDTH, _MAX_NEWTON_ENTRIES = 2000, 10**8
@@ -67,19 +67,35 @@ class _Plan:
     finish: Callable[[list[list[Piece]]], tuple[FeatureMap, Matrix, Bools]]
 
 
+def check_heads(
+    templates: tuple[Any, Any], kernel: Kernel, solver: Solver, blocks: list[Table], n_classes: int
+) -> None:
+    """Refuse the default features that the shapes of X and of each Z show to be too large."""
+    cheap, *costly = blocks
+    for stage, own in enumerate([[cheap], *([cheap, Z] for Z in costly)]):
+        is_sparse = any(stays_sparse(block, solver.name == "subgradient") for block in own)
+        if templates[bool(stage)] is not None or (kernel.function == "auto" and not is_sparse):
+            continue
+        n_rows = 1 if stage else cheap.shape[0]  # it is not yet known how many rows have Z
+        if kernel.function in ("auto", "linear"):
+            width = sum(block.shape[1] for block in own)
+        else:
+            kernel.check_memory(n_rows)
+            width, is_sparse = min(kernel.n_components, n_rows), False
+        _choose_solver(solver, n_rows, width + 1, n_classes, is_sparse)
+
+
 def assemble_problem(
-    recipe: Recipe, data: TrainingData, folds: Folds, log: Callable[[str], None]
-) -> tuple[Problem, list[Any]]:
-    """Fit every stage's features and choose its penalty. Also return each stage's kernel."""
+    recipe: Recipe, data: TrainingData, folds: Folds, progress: Callable[[str], None]
+) -> JointProblem:
+    """Fit every stage's features and choose its penalty."""
     folds = without_unseen_classes(folds, data.y)
     plans: dict[int, _Plan] = {}
     for stage, bought in enumerate(data.bought.T):
         if bought.any():
-            targets = Targets.of(data, data.weight_at([stage - 1] if stage else []), folds)
-            template = recipe.second_stage if stage else recipe.first_stage
-            plans[stage] = _plan(template, data.inputs[stage].where(bought), targets, recipe)
+            plans[stage] = _plan(data, stage, folds, recipe)
     jobs = [job for plan in plans.values() for own in plan.jobs for job in own]
-    pieces = run_jobs(jobs, recipe.n_jobs, log)
+    pieces = run_jobs(jobs, recipe.n_jobs, progress)
 
     feature_maps: list[FeatureMap | None] = []
     blocks, factors = [], data.stage_factors
@@ -91,43 +107,46 @@ def assemble_problem(
             features = spread(features, bought)
         feature_maps.append(feature_map)
         blocks.append(_block(feature_map, features, known * factors[:, stage], data, recipe))
-    log("built the stages' features")
+    progress("built the stages' features")
     skewed_log = data.log if data.is_skewed else None
-    problem = Problem(feature_maps, blocks, plans[0].columns, folds, recipe.solver.seed, skewed_log)
-    problem = _tuned(problem, recipe)
-    return problem, [
-        plans[stage].kernel if stage in plans else None for stage in range(len(blocks))
-    ]
+    problem = JointProblem(
+        feature_maps, blocks, plans[0].columns, folds, recipe.solver.seed, skewed_log
+    )
+    kernels = [plans[stage].kernel if stage in plans else None for stage in range(len(blocks))]
+    return _tuned(replace(problem, kernels=kernels), recipe)
 
 
-def _plan(template: Any, inputs: StageInputs, targets: Targets, recipe: Recipe) -> _Plan:
+def _plan(data: TrainingData, stage: int, folds: Folds, recipe: Recipe) -> _Plan:
+    inputs = data.inputs[stage].where(has := data.bought[:, stage])
+    targets = Targets.of(data, data.weight_at([stage - 1] if stage else []), folds)
+    template = recipe.second_stage if stage else recipe.first_stage
     kernel, seed = recipe.kernel, recipe.solver.seed
     keep_sparse = recipe.solver.name == "subgradient"
     numeric: Encoder | Transformed
-    scores = template is not None and is_classifier(template)
-    if template is None or scores:
-        centre = scores or not kernel.needs_non_negative
-        numeric = encoder = Encoder(keep_sparse=keep_sparse, centre=centre, lenient=scores)
-        encoder.fit(inputs, targets.weight)
-
-        def columns(rows: Any) -> Matrix:
-            return encoder.transform(inputs.take(rows))
-    else:
+    columns: Callable[[Any], Matrix]
+    name: Any = "classifier"
+    own_jobs = None
+    if template is not None and is_classifier(template):
+        own_jobs = classifier_jobs(seeded_clone(template, seed), inputs.joined(), targets)
+    elif template is not None:
         numeric = Transformed(seeded_clone(template, seed), keep_sparse=keep_sparse)
-        columns = numeric.fit_transform(inputs, targets).__getitem__
+        transformed = numeric.fit_transform(inputs, targets)
+        columns = transformed.__getitem__
+        if reads_y(numeric, transformed, inputs, targets):
+            kernel = _resolved(kernel, transformed, len(inputs), targets)
+            name = "blend" if kernel.function == "auto" else kernel.function
+            own_jobs = transformer_jobs(numeric, transformed, kernel, inputs, targets, seed)
+    if template is None or own_jobs:
+        centre = bool(own_jobs) or not kernel.needs_non_negative
+        numeric = Encoder(keep_sparse=keep_sparse, centre=centre, lenient=bool(own_jobs))
+        columns = training_columns(numeric.fit(inputs, targets.weight), inputs, data, has, folds)
+    if own_jobs:
+        return _Plan(name, columns, [own_jobs], partial(pool_learners, numeric, True, targets))
 
-    if scores:
-        jobs = [classifier_jobs(seeded_clone(template, seed), inputs.joined(), targets)]
-        return _Plan("classifier", columns, jobs, partial(pool_learners, numeric, True, targets))
     first_row = columns(slice(0, 1))
-    if kernel.function == "auto":
-        if sparse.issparse(first_row):
-            kernel = replace(kernel, function="linear")
-        elif len(inputs) < FEW_ROWS or not targets.folds:
-            kernel = replace(kernel, function="rbf")
-        else:
-            jobs = blend_jobs(map_rows(columns, len(inputs)), targets, seed)
-            return _Plan("blend", columns, jobs, partial(pool_learners, numeric, False, targets))
+    if (kernel := _resolved(kernel, first_row, len(inputs), targets)).function == "auto":
+        jobs = blend_jobs(map_rows(columns, len(inputs)), targets, seed)
+        return _Plan("blend", columns, jobs, partial(pool_learners, numeric, False, targets))
 
     kernel.check_memory(len(inputs))
     width = first_row.shape[1] if kernel.is_linear else min(kernel.n_components, len(inputs))
@@ -152,6 +171,15 @@ def _plan(template: Any, inputs: StageInputs, targets: Targets, recipe: Recipe) 
         return feature_map, features, np.ones(len(inputs), dtype=bool)
 
     return _Plan(kernel.function, columns, [], finish)
+
+
+def _resolved(kernel: Kernel, columns: Matrix, n_rows: int, targets: Targets) -> Kernel:
+    """Replace "auto" by a kernel wherever the blend can't work."""
+    if kernel.function == "auto" and sparse.issparse(columns):
+        return replace(kernel, function="linear")
+    if kernel.function == "auto" and (n_rows < FEW_ROWS or not targets.folds):
+        return replace(kernel, function="rbf")
+    return kernel
 
 
 def _sample(n_rows: int, size: int, seed: int) -> Ints:
@@ -200,11 +228,11 @@ def _block(
     solver = _choose_solver(
         recipe.solver, n_rows, width, len(data.classes), sparse.issparse(features)
     )
-    rows_and_costs = (features, data.y, data.weight, data.draws, known, task)
+    rows_and_costs = (features, data.y, data.weight, data.duplicates, known, task)
     return HingeBlock(*rows_and_costs, solver, link_kind, alpha, guide_alpha)
 
 
-def _tuned(problem: Problem, recipe: Recipe) -> Problem:
+def _tuned(problem: JointProblem, recipe: Recipe) -> JointProblem:
     untuned = [stage for stage, block in enumerate(problem.blocks) if np.isnan(block.alpha)]
     if not untuned:
         return problem

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from .._data.folds import Folds
-from .._engine.held_out import z_score
 from .._tasks.classes import Classes
+from .._training.node_table import z_score
 from .._typing import Bools, Floats, Ints, Matrix
 from ..losses import stage_hinge
 from ..solvers import HingeSolution, solve_hinge
@@ -44,7 +44,7 @@ class HingeBlock:
     features: Matrix
     y: Ints
     weight: Floats
-    draws: Ints
+    duplicates: Ints
     known: Floats
     task: Classes
     solver: Solver
@@ -53,7 +53,7 @@ class HingeBlock:
     guide_alpha: float
 
     def take(self, rows: Ints) -> "HingeBlock":
-        by_row = ("features", "y", "weight", "draws", "known")
+        by_row = ("features", "y", "weight", "duplicates", "known")
         parts = {name: getattr(self, name)[rows] for name in by_row}
         return replace(self, task=self.task.take(rows), **parts)
 
@@ -95,7 +95,8 @@ class HingeBlock:
     def head(self, coef: Floats, emphasis: Floats | float = 1.0) -> Head:
         """Return a head whose link is fitted on the training rows' own scores."""
         scores, weight = self.features @ coef, self.weight * self.known * emphasis
-        link, _ = fit_link(self.link_kind, scores, self.features, self.y, weight, held_out=False)
+        rows = (scores, self.features, self.y, weight, self.task.regret)
+        link, _ = fit_link(self.link_kind, *rows, held_out=False)
         return Head(coef, link)
 
     def cross_fit(
@@ -113,14 +114,14 @@ class HingeBlock:
         guides = self._guides(folds, weight, previous) if self.link_kind == "guided" else []
         guide = (np.mean(guides, axis=0), self._held_out(guides, folds)[0]) if guides else None
         weight = weight * tested
-        rows = (scores, self.features, self.y, weight)
+        rows = (scores, self.features, self.y, weight, self.task.regret)
         fit = CrossFit(
             solutions, *fit_link(self.link_kind, *rows, held_out=True, guide=guide), guides
         )
         if self.link_kind == "multinomial":
             # A link that lowers the log loss can still move the argmax for the worse.
             plain = CrossFit(solutions, *fit_link("temperature", *rows, held_out=True), guides)
-            if z_score(self.errors(fit) - self.errors(plain), weight, self.draws) > 1:
+            if z_score(self.errors(fit) - self.errors(plain), weight, self.duplicates) > 1:
                 return plain
         return fit
 

@@ -4,20 +4,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._learners.features import ScoreFeatures
-from .._learners.view import Neighbourhoods, View
+from .._policy.prices import Prices
+from .._stages.features import ScoreFeatures
+from .._stages.view import Neighbourhoods, View
+from .._training.fit import Trained
 from .._typing import Bools, Floats
 from ..solvers import HingeSolution
-from .head import hinge_policy
-from .problem import Outcome, Problem, emphasis
+from .head import hinge_stages
+from .problem import JointProblem, emphasis, with_history
 from .router import SurrogateLearner, SurrogateRouter, counted
 
 
 class SurrogateTrainer:
-    """Solves every stage on all its rows once; ``train`` then specialises them for a cost."""
+    """Solves every stage on all its rows once; a call then specialises them for a cost."""
 
-    def __init__(self, problem: Problem, max_rounds: int, log: Callable[[str], None]) -> None:
-        self.problem, self.max_rounds, self.log = problem, max_rounds, log
+    def __init__(
+        self, problem: JointProblem, max_rounds: int, progress: Callable[[str], None]
+    ) -> None:
+        self.problem, self.max_rounds, self.progress = problem, max_rounds, progress
         first = problem.blocks[0]
         self.initial = [block.solve() for block in problem.blocks]
         self.initial_head = first.head(self.initial[0].coef)
@@ -32,7 +36,8 @@ class SurrogateTrainer:
             view, first.task, neighbourhoods, first.weight * first.known, alpha
         )
 
-    def train(self, costs: Floats) -> Outcome:
+    def __call__(self, prices: Prices) -> Trained:
+        costs = self.problem.blocks[0].task.in_units(prices.own)
         blocks, available = self.problem.blocks, self.problem.available(costs)
         n_classes = len(blocks[0].task.classes)
         charges = np.column_stack([np.zeros(len(costs)), costs]) * n_classes / (n_classes - 1)
@@ -47,7 +52,7 @@ class SurrogateTrainer:
                 for stage, block in enumerate(blocks)
             ]
             new_router, objective = self._route(proposed, charges, available, router)
-            self.log(f"round {len(history)}: hinge_c objective {objective:.5f}")
+            self.progress(f"round {len(history)}: hinge_c objective {objective:.5f}")
             if objective >= history[-1]:  # possible, since the solver is exact only within tol
                 break
             solutions, router, trained_for = proposed, new_router, routes
@@ -59,8 +64,8 @@ class SurrogateTrainer:
             block.head(solutions[stage].coef, emphasis(trained_for, stage))
             for stage, block in enumerate(blocks)
         ]
-        policy = hinge_policy(self.problem.feature_maps, heads, self.initial_head, router)
-        return Outcome(policy, history, n_iter)
+        stages = hinge_stages(self.problem.feature_maps, heads, self.initial_head)
+        return with_history(self.problem, stages, router, history, n_iter)
 
     def _route(
         self,

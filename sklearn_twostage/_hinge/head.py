@@ -6,11 +6,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from .._data.tables import StageInputs
-from .._engine.graph import Graph
-from .._engine.policy import Policy, Router
-from .._learners.features import FeatureMap, ScoreFeatures
-from .._learners.pool import Pool, class_shares, fit_pool
-from .._learners.view import View
+from .._stages.calibration import Pool, fit_pool, telling_chances
+from .._stages.features import FeatureMap, ScoreFeatures
+from .._stages.view import View
+from .._storage.codec import stored
 from .._typing import Floats, Ints, Matrix
 
 #: "temperature" keeps the argmax of the hinge scores. "multinomial" is a logistic regression
@@ -23,6 +22,7 @@ LinkKind: TypeAlias = Literal["temperature", "multinomial", "pooled", "guided"]
 _MAX_MIXED_CLASSES = 30
 
 
+@stored("link")
 @dataclass(frozen=True)
 class Link:
     """Turns hinge scores into logits."""
@@ -47,6 +47,7 @@ def fit_link(
     features: Matrix,
     y: Ints,
     weight: Floats,
+    regret: Floats,
     *,
     held_out: bool,
     guide: tuple[Floats, Floats] | None = None,
@@ -62,7 +63,7 @@ def fit_link(
     terms, start, floor, coef = [scores / scale], [1.0], None, None
     penalty = 0.1 if held_out or kind == "temperature" else 1e-3
     if kind == "pooled":
-        floor = 1e-3 * class_shares(y, weight, scores.shape[1])
+        floor = 1e-3 * telling_chances(y, weight, scores.shape[1], regret)
         terms.append(np.log(features[:, :-1] + floor))
         start, penalty = [0.0, 1.0], 3.0
     elif guide is not None:
@@ -75,6 +76,7 @@ def fit_link(
     return Link(pool, scale, floor, coef), pool(terms)
 
 
+@stored("head")
 @dataclass(frozen=True)
 class Head:
     """Linear scores that sum to zero over the classes, and their link."""
@@ -89,6 +91,7 @@ class Head:
         return self.link(self.scores(features), features)
 
 
+@stored("hinge_stage")
 @dataclass(frozen=True)
 class HingeStage:
     """The first stage also keeps its ``initial_head``, whose output the router reads."""
@@ -117,12 +120,8 @@ class HingeStage:
         return self.head.scores(self(inputs).features)
 
 
-def hinge_policy(
-    feature_maps: list[FeatureMap | None],
-    heads: list[Head],
-    initial_head: Head,
-    router: Router | None,
-) -> Policy:
+def hinge_stages(
+    feature_maps: list[FeatureMap | None], heads: list[Head], initial_head: Head
+) -> list[HingeStage]:
     stages = [HingeStage(*pair) for pair in zip(feature_maps, heads, strict=True)]
-    stages[0] = HingeStage(feature_maps[0], heads[0], initial_head)
-    return Policy(Graph.star(len(stages) - 1), stages, {0: router} if router else {})
+    return [HingeStage(feature_maps[0], heads[0], initial_head), *stages[1:]]

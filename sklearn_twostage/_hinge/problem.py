@@ -1,18 +1,23 @@
 """What training starts from, and what it returns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from .._data.folds import Folds, restrict_folds
-from .._engine.held_out import MAX_TUNING_ROWS, tuning_rows
-from .._engine.policy import Policy
-from .._learners.features import FeatureMap
-from .._learners.training_log import TrainingLog
+from .._data.sampling import sample_rows, sampling_weights
+from .._policy.graph import Graph
+from .._policy.policy import Router, Stage
+from .._selection.training_log import TrainingLog
+from .._stages.features import FeatureMap
+from .._training.fit import Trained
+from .._training.node_table import MAX_TUNING_ROWS
 from .._typing import Bools, Floats, Ints, Matrix
 from .block import HingeBlock
+from .router import SurrogateRouter
 
 #: Tuning takes enough rows that the rarest class has this many, and so many for each feature.
 _ROWS_OF_A_CLASS, _ROWS_A_FEATURE = 2000, 80
@@ -21,7 +26,7 @@ _LEAST_TUNING_ROWS = 12_000
 
 
 @dataclass(frozen=True)
-class Problem:
+class JointProblem:
     """The stages' features and blocks: all that does not depend on the deferral cost."""
 
     feature_maps: list[FeatureMap | None]  # None for an option that no row bought
@@ -30,6 +35,7 @@ class Problem:
     folds: Folds
     seed: int
     skewed_log: TrainingLog | None = None  # if having an option tells of y
+    kernels: Sequence[Any] = ()  # each stage's, as ``kernel_`` reports them
 
     @cached_property
     def known(self) -> Bools:
@@ -47,15 +53,17 @@ class Problem:
         needed = max(_ROWS_A_FEATURE * width, _ROWS_OF_A_CLASS) / shares[shares > 0].min()
         return int(np.clip(needed, _LEAST_TUNING_ROWS, MAX_TUNING_ROWS))
 
-    def sample(self) -> tuple[Ints, "Problem"]:
+    def sample(self) -> tuple[Ints, "JointProblem"]:
         """Return the rows that tuning uses, and the problem on them."""
-        mask = tuning_rows(np.asarray(self.known[:, 1:].any(axis=1)), self.seed, self._enough())
+        y, bought = self.blocks[0].y, np.asarray(self.known[:, 1:].any(axis=1))
+        mask = sample_rows(y, self._enough(), self.seed, bought)
         rows = np.flatnonzero(mask)
         if mask.all():
             return rows, self
-        return rows, Problem(
+        weight = self.blocks[0].weight[rows] * sampling_weights(y, mask, bought)
+        return rows, JointProblem(
             self.feature_maps,
-            [block.take(rows) for block in self.blocks],
+            [replace(block.take(rows), weight=weight) for block in self.blocks],
             lambda picked: self.cheap_columns(rows[picked]),
             restrict_folds(self.folds, mask),
             self.seed,
@@ -67,8 +75,21 @@ def emphasis(routes: Floats, stage: int) -> Floats | float:
     return routes[:, stage] if routes[:, stage].any() else 1.0
 
 
-@dataclass(frozen=True)
-class Outcome:
-    policy: Policy
-    history: list[float]
-    n_iter: int
+def with_history(
+    problem: JointProblem,
+    stages: Sequence[Stage],
+    router: Router | None,
+    history: list[float],
+    n_iter: int,
+) -> Trained:
+    """Return a choice among options, with the attributes that tell how its training went."""
+    attributes = {
+        "kernel_": problem.kernels,
+        "alpha_": np.array([block.alpha for block in problem.blocks]),
+        "solver_": [block.solver.name for block in problem.blocks],
+        "router_": "surrogate" if isinstance(router, SurrogateRouter) else "gain",
+        "objective_history_": np.array(history),
+        "n_rounds_": len(history) - 1,
+        "n_iter_": n_iter,
+    }
+    return Trained(Graph.star(len(stages) - 1), stages, {0: router} if router else {}, attributes)

@@ -1,28 +1,31 @@
 """Training with the gain router, where joint rounds must prove themselves out of fold."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._engine.gain import GainRouter, gain_advantage
-from .._engine.graph import Graph
-from .._engine.held_out import HeldOut, z_score
-from .._engine.policy import Designs, fit_routers
-from .._engine.prices import Prices
-from .._learners.features import ScoreFeatures, map_rows
-from .._learners.view import View
+from .._policy.graph import Graph
+from .._policy.prices import Prices
+from .._stages.features import ScoreFeatures, map_rows
+from .._stages.view import View
+from .._training.fit import Trained, Trainer, already
+from .._training.gain_router import GainRouter, gain_log_odds
+from .._training.log_comparison import Replay
+from .._training.node_table import NodeTable, z_score
+from .._training.routers import Designs, fit_routers
+from .._training.trainers import option_losses
 from .._typing import Floats
 from .block import CrossFit
-from .head import Head, hinge_policy
-from .problem import Outcome, Problem, emphasis
+from .head import Head, hinge_stages
+from .problem import JointProblem, emphasis, with_history
 from .router import soft_routes
 
-#: The rounds are kept if they lower the held-out risk by this many standard errors.
+#: The rounds are kept if they lower the held-out risk by this many standard errors. A sample of a
+#: large table is too small to prove each further round, so there any gain will do after the first.
 _EVIDENCE = 1.0
-#: On a large table, a round that lowers the risk by less than this share is the last. Each gains
-#: far less than the one before.
-_PROGRESS = 0.03
+#: Along a path of costs, joint rounds are tried at so many.
+_N_ANCHORS = 3
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,15 @@ class _Round:
     errors: Floats  # each stage's held-out error cost on each row
     router: GainRouter | None
     gains: Floats
-    trained_for: GainRouter | None  # whose routes weighted the stages
 
 
 class GainTrainer:
-    """Cross-fits the stages and the gain once; ``train`` then tries joint rounds for a cost."""
+    """Cross-fits the stages and the gain once; a call then tries joint rounds for a cost."""
 
-    def __init__(self, problem: Problem, max_rounds: int, log: Callable[[str], None]) -> None:
-        self.problem, self.max_rounds, self.log = problem, max_rounds, log
+    def __init__(
+        self, problem: JointProblem, max_rounds: int, progress: Callable[[str], None]
+    ) -> None:
+        self.problem, self.max_rounds, self.progress = problem, max_rounds, progress
         self.rows, self.sample = problem.sample()
         blocks, folds = self.sample.blocks, self.sample.folds
         fits = [block.cross_fit(folds) for block in blocks]
@@ -48,53 +52,65 @@ class GainTrainer:
         tested[np.concatenate([test for _, test in folds])] = True
         self.weights = (blocks[0].weight * tested)[:, None] * self.sample.known
         self.weight = self.weights[:, 0]
-        self.columns, self.initial_output = self.sample.cheap_columns(slice(None)), fits[0].logits
-        self._designs: Designs = {}  # the router reads the same columns and doubt in every round
-        self.initial = self._with_router(fits, None)
+        self.columns = self.sample.cheap_columns(slice(None))
+        self.initial_output = fits[0].logits
+        self._designs: Designs = {}  # the router's regressors are the same in every round
+        self.initial = self._with_router(fits)
         # The router's frozen view of the first stage comes from the rows that the router saw.
         reference = blocks[0].solve(start=fits[0].solutions[-1])
         self.initial_head = Head(reference.coef, blocks[0].on_all_rows(fits[0].link))
-        self.log("fitted the gain router")
+        self.progress("fitted the gain router")
         self._separate: tuple[list[Head], int] | None = None
 
-    def train(self, costs: Floats) -> Outcome:
+    def __call__(self, prices: Prices) -> Trained:
+        return self._train(self.problem.blocks[0].task.in_units(prices.own))
+
+    def along_path(self, costs: Sequence[Floats]) -> list[Trainer]:
+        """Try joint rounds at a few costs that span the path. The others reprice a neighbour."""
+        order, trainers = np.argsort([cost.sum() for cost in costs]), dict[int, Trainer]()
+        for run in np.array_split(order, min(len(costs), _N_ANCHORS)):
+            trained = self._train(costs[run[len(run) // 2]])
+            trainers |= dict.fromkeys(run.tolist(), already(trained))
+        return [trainers[k] for k in range(len(costs))]
+
+    def _train(self, costs: Floats) -> Trained:
         kept, history = self._alternate(costs[self.rows])
         if kept is self.initial:
             self._separate = self._separate or self._refit(kept, costs)
             heads, n_iter = self._separate
         else:
             heads, n_iter = self._refit(kept, costs)
-        policy = hinge_policy(self.problem.feature_maps, heads, self.initial_head, kept.router)
-        return Outcome(policy, history, n_iter)
+        stages = hinge_stages(self.problem.feature_maps, heads, self.initial_head)
+        trained = with_history(self.problem, stages, kept.router, history, n_iter)
+        replay = Replay(trained.graph, self.rows, kept.errors.T, self.weights.T, [kept.gains])
+        return replace(trained, replay=replay)
 
     def _errors(self, fits: list[CrossFit]) -> Floats:
         pairs = zip(self.sample.blocks, fits, strict=True)
         return np.column_stack([block.errors(fit) for block, fit in pairs])
 
-    def _with_router(self, fits: list[CrossFit], trained_for: GainRouter | None) -> _Round:
+    def _with_router(self, fits: list[CrossFit]) -> _Round:
         first, graph = self.sample.blocks[0], Graph.star(len(fits) - 1)
         views = [View(fit.logits, self.columns, None, self.initial_output) for fit in fits]
-        table = HeldOut(
+        table = NodeTable(
             first.task,
             first.y,
             dict(zip(graph.nodes, views, strict=True)),
             dict(zip(graph.nodes, self.weights.T, strict=True)),
             self.sample.folds,
-            first.draws,
+            first.duplicates,
             flexible=isinstance(self.sample.feature_maps[0], ScoreFeatures),
         )
         free = Prices(np.zeros((len(first.y), graph.n_groups)))  # a star's gains ignore prices
         routers, outlooks = fit_routers(graph, table, free, self.problem.seed, self._designs)
-        return _Round(fits, self._errors(fits), routers.get(0), outlooks[0].gains, trained_for)
+        return _Round(fits, self._errors(fits), routers.get(0), outlooks[0].gains)
 
     def _alternate(self, costs: Floats) -> tuple[_Round, list[float]]:
         """Return the round to keep, and the held-out risks up to it."""
         available = self.sample.available(costs)
-        charges = np.column_stack([np.zeros(len(costs)), costs])
 
         def losses(errors: Floats, gains: Floats) -> Floats:
-            net = np.where(available, np.column_stack([np.zeros(len(costs)), gains]) - charges, -1)
-            return (errors + charges)[np.arange(len(costs)), net.argmax(axis=1)]
+            return option_losses(errors, costs, gains, available)
 
         def risk(errors: Floats, gains: Floats) -> float:
             if self.problem.skewed_log:
@@ -104,7 +120,7 @@ class GainTrainer:
         current = self.initial
         history = [risk(current.errors, current.gains)]
         while len(history) <= self.max_rounds and available[:, 1:].any():
-            routes = soft_routes(gain_advantage(current.gains, costs), available)
+            routes = soft_routes(gain_log_odds(current.gains, costs), available)
             fits = [
                 block.cross_fit(self.sample.folds, emphasis(routes, stage), current.fits[stage])
                 for stage, block in enumerate(self.sample.blocks)
@@ -112,23 +128,24 @@ class GainTrainer:
             # Stages that are no better under the old routes don't earn a new router.
             before = losses(current.errors, current.gains)
             after = losses(self._errors(fits), current.gains)
-            if z_score(before - after, self.weight, self.sample.blocks[0].draws) < _EVIDENCE:
+            needed = _EVIDENCE if current is self.initial or self.sample is self.problem else 0
+            if z_score(before - after, self.weight, self.sample.blocks[0].duplicates) <= needed:
                 break
-            proposed = self._with_router(fits, current.router)
+            proposed = self._with_router(fits)
             new_risk = risk(proposed.errors, proposed.gains)
-            self.log(f"round {len(history)}: held-out risk {history[-1]:.5f} -> {new_risk:.5f}")
+            self.progress(
+                f"round {len(history)}: held-out risk {history[-1]:.5f} -> {new_risk:.5f}"
+            )
             if new_risk >= history[-1]:
                 break
             current = proposed
             history.append(new_risk)
-            if self.sample is not self.problem and new_risk > (1 - _PROGRESS) * history[-2]:
-                break
         return current, history
 
     def _refit(self, kept: _Round, costs: Floats) -> tuple[list[Head], int]:
-        """Solve the heads on all rows, weighted as they were in the folds."""
+        """Solve the heads on all rows, for the routes that they will serve."""
         routes: Floats = np.zeros(self.problem.known.shape)
-        if (router := kept.trained_for) is not None:
+        if kept is not self.initial and (router := kept.router) is not None:
             advantage = map_rows(lambda rows: self._advantage(router, rows, costs), len(costs))
             routes = soft_routes(advantage, self.problem.available(costs))
         solutions, heads = [], []
@@ -144,4 +161,4 @@ class GainTrainer:
         view = View(
             self.initial_head.logits(first.features[rows]), self.problem.cheap_columns(rows)
         )
-        return router.advantage(view, first.task.take(rows), costs[rows])
+        return gain_log_odds(router.gain(view, first.task.take(rows)), costs[rows])

@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 
-from .._learners.view import Neighbourhoods, View
+from .._policy.step import Saving
+from .._stages.view import Neighbourhoods, View
+from .._storage.codec import stored
 from .._tasks.base import Task
 from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Matrix
@@ -31,7 +33,7 @@ def counted(losses: Floats, factors: Floats) -> Floats:
 
 def _design(view: View, task: Task, neighbourhoods: Neighbourhoods | None) -> tuple[Matrix, Floats]:
     features = view.features if neighbourhoods is None else neighbourhoods(view.columns)
-    return features, task.doubt(view.routed_on).basis
+    return features, task.uncertainty(view.routed_on).basis
 
 
 def _advantage(design: tuple[Matrix, Floats], coef: Floats) -> Floats:
@@ -39,6 +41,7 @@ def _advantage(design: tuple[Matrix, Floats], coef: Floats) -> Floats:
     return features @ coef[: features.shape[1]] + margin @ coef[features.shape[1] :]
 
 
+@stored("surrogate_router")
 @dataclass(frozen=True)
 class SurrogateRouter:
     """Linear in the kernel features of X and in functions of the initial margin.
@@ -49,9 +52,12 @@ class SurrogateRouter:
 
     neighbourhoods: Neighbourhoods | None
     coef: Floats
+    #: It learns log-odds at fixed prices. A budget reads 1 of them as this share of the unit.
+    softness: float = 0.02
 
-    def advantage(self, view: View, task: Task, prices: Floats) -> Floats:
-        return _advantage(_design(view, task, self.neighbourhoods), self.coef)
+    def __call__(self, view: View, task: Task, price: Floats) -> Saving:
+        log_odds = _advantage(_design(view, task, self.neighbourhoods), self.coef)
+        return Saving.net_only(self.softness * log_odds, self.softness)
 
 
 class SurrogateLearner:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._storage.codec import stored
 from .._typing import Floats, Ints
 
 #: A long column is pooled into this many ranges, or fewer if their masses would pass 8 MB.
@@ -38,6 +39,7 @@ class Labels:
         return float(self.weight.min(initial=1.0) / self.weight.sum())
 
 
+@stored("atoms")
 @dataclass(frozen=True)
 class Atoms:
     """The intervals between ``points``, closed on the left, or the categories in ``points``.
@@ -61,6 +63,7 @@ class Atoms:
         return np.where(known, found, len(self) - 1)
 
 
+@stored("binning")
 @dataclass(frozen=True)
 class Binning:
     """The fitted quantizer of one column: its atoms, and the bin of each."""

@@ -15,6 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from .._data.cells import as_category, is_missing, measure
 from .._data.tables import as_array, as_table, column_values, dense
 from .._data.warn import warn_caller
+from .._storage.codec import stored
 from .._typing import Floats, Ints, Matrix, Table
 from .atoms import Labels
 from .classifier import QuantizedClassifier
@@ -223,6 +224,7 @@ def _indicators(cells: Ints, n_columns: int) -> Matrix:
     return sparse.csr_matrix((np.ones(n_rows), cells, np.arange(n_rows + 1)), (n_rows, n_columns))
 
 
+@stored("cells")
 @dataclass(frozen=True)
 class Cells:
     """A fitted quantizer, with the output that stands for each of its cells."""

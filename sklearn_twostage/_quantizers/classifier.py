@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.checks import check_number
-from .._data.suspects import warn_if_row_numbers
+from .._data.input_warnings import warn_if_row_numbers
 from .._data.tables import Origin, as_table
 from .._state import VersionedEstimator, atomic_fit
 from .._typing import Floats, Ints, Seed, Table

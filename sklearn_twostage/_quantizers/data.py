@@ -8,10 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from .._data.checks import check_indexes, encode_labels, read_labels, read_weights
+from .._data.column_selectors import select_columns
 from .._data.columns import ColumnReader
 from .._data.header import Header
-from .._data.selection import select_columns
-from .._data.tables import as_table, column_values, take_rows
+from .._data.ranges import Ranges
+from .._data.tables import Origin, as_table, column_values, take_rows
+from .._storage.codec import stored
 from .._typing import Floats, Ints, Table
 from .atoms import Binning, Labels
 
@@ -40,8 +42,11 @@ def read_rows(table: Table, y: Any, sample_weight: Any) -> tuple[Table, Labels]:
     return table, Labels(classes, codes, weight)
 
 
+@stored("quantizer_features")
 class Features:
     """Read tables like the one of ``fit``, a column of numbers or category codes at a time."""
+
+    ranges: Ranges | None = None
 
     def __init__(self, table: Table, categorical_features: Any) -> None:
         self.header = Header.of(table, "X")
@@ -51,10 +56,13 @@ class Features:
         self.reader = ColumnReader(categories=chosen).fit(table)
         self.categorical = self.reader.categorical.copy()
         self.categorical[chosen] = True
+        self.ranges = Ranges.of(Origin("X", table))
 
     def check(self, X: Any, owner: Any) -> Table:
         table = as_table(X, "X")
         self.header.check(table, "X", type(owner).__name__)
+        if self.ranges:
+            self.ranges.warn_if_far(table)
         return table
 
     def columns(self, table: Table) -> Iterator[Floats]:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import entr
 
+from .._storage.codec import stored
 from .._typing import Floats
 from ..divergence import MarginLoss, get_loss
 from ..divergence._named import LossLike
@@ -17,6 +18,7 @@ from ..divergence._named import LossLike
 _TINY = np.finfo(float).tiny
 
 
+@stored("binary_risk")
 @dataclass(frozen=True)
 class BinaryRisk:
     """A margin loss, with the second class as the positive one."""
@@ -36,6 +38,7 @@ class BinaryRisk:
         return self.loss.phi(np.array([-discriminant, discriminant]))
 
 
+@stored("error_risk")
 @dataclass(frozen=True)
 class ErrorRisk:
     """``scale`` for each error: the 0-1 loss, and the sum-to-zero hinge at its vertex codes."""
@@ -52,6 +55,7 @@ class ErrorRisk:
         return self.scale * np.not_equal.outer(np.arange(len(masses)), masses.argmax(axis=0))
 
 
+@stored("log_risk")
 class LogRisk:
     """The log loss, whose least risk is the entropy."""
 
@@ -67,6 +71,7 @@ class LogRisk:
         return -self.discriminant(masses)
 
 
+@stored("brier_risk")
 class BrierRisk:
     """Twice the Brier score, which for two classes is the least-squares margin loss."""
 

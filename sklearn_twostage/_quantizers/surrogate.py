@@ -19,8 +19,8 @@ from .cells import Cells, default_quantizer, fit_quantizer
 from .data import read_rows, read_weighted_rows
 from .risk import BinaryRisk, information, make_risk, smooth
 
-#: The largest dense result of ``transform``: 8 GiB.
-MAX_DENSE_ENTRIES = 2**30
+#: The largest dense result of ``transform``: 4 GiB.
+MAX_DENSE_ENTRIES = 2**29
 
 
 class SurrogateDivergence(TransformerMixin, VersionedEstimator):

@@ -1,1 +1,1 @@
-"""What an answer costs. The engine asks a task, and so needs to know nothing of y."""
+"""What an answer costs. Training and serving ask a task, and so need to know nothing of y."""

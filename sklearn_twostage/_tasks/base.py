@@ -1,16 +1,17 @@
-"""The questions that the engine asks of every task."""
+"""The questions that training and serving ask of every task."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._typing import Floats
+from .._typing import Floats, Table
 
 SomeTask = TypeVar("SomeTask", bound="Task")
 
 
-class Doubt(NamedTuple):
+class Uncertainty(NamedTuple):
     """What a router reads from a stage's output."""
 
     loss: Floats  # the expected loss of the best decision
@@ -23,11 +24,39 @@ class Task(ABC):
 
     An *output* is what a stage believes of each row, as a matrix, and a *decision* is the answer
     given. Losses leave out what no decision can avoid, and are multiples of ``unit``, so that the
-    engine's constants suit any currency.
+    constants of training suit any currency.
     """
 
     #: The labels that y's codes stand for, if it holds classes.
     classes: Any = None
+    #: Whether the cheap columns give no answer, so that every row has to buy something.
+    must_buy: ClassVar = False
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int:
+        """The number of columns of an output."""
+
+    @property
+    def error_costs(self) -> Any:
+        """The cost matrix, the function that gives each row's, or None."""
+        return None
+
+    @abstractmethod
+    def read_y(self, y: Any, X: Table) -> np.ndarray:
+        """Check the user's y against the rows of X."""
+
+    def code(self, y: np.ndarray) -> np.ndarray:
+        """Return a checked y as the other methods read it."""
+        return y
+
+    def answers(self, decision: np.ndarray) -> np.ndarray:
+        """Return decisions as ``predict`` does."""
+        return decision
+
+    def on(self: SomeTask, cheap: Table) -> SomeTask:
+        """Return the task on the rows that have these cheap columns."""
+        return self
 
     @property
     @abstractmethod
@@ -68,11 +97,11 @@ class Task(ABC):
         """Return the loss that an output expects of any decisions."""
 
     @abstractmethod
-    def surprise(self, y: np.ndarray, output: Floats) -> Floats:
+    def log_loss(self, y: np.ndarray, output: Floats) -> Floats:
         """Return a smooth loss of the output itself, which shows a small gain on few rows."""
 
     @abstractmethod
-    def doubt(self, output: Floats) -> Doubt:
+    def uncertainty(self, output: Floats) -> Uncertainty:
         """Describe an output to a router."""
 
     def as_numbers(self, y: np.ndarray) -> Floats:
@@ -82,3 +111,13 @@ class Task(ABC):
     def from_estimate(self, estimate: Floats, y: np.ndarray) -> Floats:
         """Return the outputs that such held-out estimates amount to."""
         raise NotImplementedError
+
+
+class TaskReader(NamedTuple):
+    """How ``fit`` reads y."""
+
+    read_y: Callable[[Any, Table], np.ndarray]
+    #: From the y, cheap columns and weights of the rows that count, to the task and the coded y.
+    make_task: Callable[[np.ndarray, Table, Floats], tuple[Task, np.ndarray]]
+    #: The costly groups, if y names them. They then need no columns.
+    groups: list[Any] | None = None

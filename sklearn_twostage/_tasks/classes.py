@@ -1,16 +1,21 @@
 """Classification. Outputs are logits, which are log-probabilities up to a constant a row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._typing import Floats, Ints
-from .base import Doubt, Task
+from .._data.checks import label_codes, read_labels
+from .._data.header import listing
+from .._data.input_warnings import warn_if_labels_are_unknown
+from .._storage.codec import stored
+from .._typing import Floats, Ints, Table
+from .base import Task, Uncertainty
 
 #: Where the basis bends, in log-odds of the best class: densest where decisions are close.
-_KNOTS = np.array([0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 9])
+_KNOTS = (0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 9)
 #: Added to a probability, so that one confident mistake can't dominate the log loss.
 _LEAST_PROBABILITY = 1e-3
 
@@ -23,12 +28,46 @@ def softmax(logits: Floats) -> Floats:
     return proba.T
 
 
+def log_odds(logits: Floats) -> Floats:
+    """Return the second of two classes' log-odds, or else every class's log-probability."""
+    if logits.shape[1] == 2:
+        return logits[:, 1] - logits[:, 0]
+    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+
+@stored("classes")
 @dataclass(frozen=True)
 class Classes(Task):
     """y and decisions are positions in ``classes``. The unit is the cost of the worst error."""
 
     classes: np.ndarray = field()
     cost_matrix: Floats | None
+    knots: tuple[float, ...] = field(default=_KNOTS, kw_only=True)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.classes)
+
+    @property
+    def error_costs(self) -> Any:
+        return self.cost_matrix
+
+    def read_y(self, y: Any, X: Table) -> np.ndarray:
+        return read_labels(y, X)
+
+    def code(self, y: np.ndarray) -> Ints:
+        codes = label_codes(y, self.classes)
+        if self.cost_matrix is not None and (codes < 0).any():
+            raise ValueError(
+                f"y holds the classes {listing(np.unique(y[codes < 0]))}, which were not "
+                "seen in fit, so cost_matrix has no row for them."
+            )
+        if (codes < 0).any():
+            warn_if_labels_are_unknown(y, self.classes)
+        return codes
+
+    def answers(self, decision: Ints) -> np.ndarray:
+        return self.classes[decision]
 
     @cached_property
     def unit(self) -> float:
@@ -62,35 +101,51 @@ class Classes(Task):
     def expected_loss(self, output: Floats, decision: Ints) -> Floats:
         return self._by_decision(softmax(output))[np.arange(len(output)), decision]
 
-    def surprise(self, y: Ints, output: Floats) -> Floats:
+    def log_loss(self, y: Ints, output: Floats) -> Floats:
         return -np.log(softmax(output)[np.arange(len(y)), y] + _LEAST_PROBABILITY)
 
-    def doubt(self, output: Floats) -> Doubt:
+    def uncertainty(self, output: Floats) -> Uncertainty:
         # A router that is linear in X can't say "defer near the boundary" without this basis.
         proba = softmax(output)
         ranked = np.sort(self._by_decision(proba), axis=1)
         loss, gap = ranked[:, 0], ranked[:, 1] - ranked[:, 0]
-        knot = np.interp(np.log1p(gap / (loss + 1e-12)), _KNOTS, np.arange(len(_KNOTS)))
-        hats = np.maximum(1 - np.abs(knot[:, None] - np.arange(len(_KNOTS))), 0)
+        knot = np.interp(np.log1p(gap / (loss + 1e-12)), self.knots, np.arange(len(self.knots)))
+        hats = np.maximum(1 - np.abs(knot[:, None] - np.arange(len(self.knots))), 0)
         # The factors give the last three about the range of a hat, so that one penalty suits all.
-        return Doubt(loss, np.column_stack([hats, 3 * loss, 3 * loss**2, 1.5 * (1 - gap)]), proba)
+        return Uncertainty(
+            loss, np.column_stack([hats, 3 * loss, 3 * loss**2, 1.5 * (1 - gap)]), proba
+        )
 
     def as_numbers(self, y: Ints) -> Floats:
         indicators = 1.0 * (y[:, None] == np.arange(len(self.classes)))
         return indicators[:, 1:] if len(self.classes) == 2 else indicators
 
-    def from_estimate(self, estimate: Floats, y: Ints) -> Floats:
-        shares = np.hstack([1 - estimate, estimate]) if len(self.classes) == 2 else estimate
-        # Least squares can't tell a rare class from an impossible one.
-        return np.log(np.maximum(shares, 0) + 0.01 / len(self.classes))
+    def emphasis(self, y: Ints, weight: Floats) -> Floats:
+        """Return a factor for each class by which learning should favour it.
+
+        With its rows weighted by what a miss costs, a class's decision falls at even odds, where
+        learners are most exact. No class is raised above the commonest, which would then be rare.
+        """
+        mass, stakes = np.bincount(y, weight, len(self.classes)), self.regret.max(axis=1)
+        dearer = stakes / max(stakes[mass.argmax()], 1e-300)
+        return np.maximum(np.minimum(dearer, mass.max() / np.where(mass > 0, mass, np.inf)), 1)
 
 
+@stored("classes_by_row")
 @dataclass(frozen=True)
 class ClassesByRow(Classes):
     """Each row has a cost matrix of its own. The unit is the training rows' mean worst error."""
 
     cost_matrix: Floats  # (rows, true, predicted)
     mean_worst_error: float
+    function: Callable[[Table], Floats]
+
+    @property
+    def error_costs(self) -> Any:
+        return self.function
+
+    def on(self, cheap: Table) -> "ClassesByRow":
+        return replace(self, cost_matrix=self.function(cheap))
 
     @property
     def unit(self) -> float:
@@ -125,10 +180,10 @@ class ClassesByRow(Classes):
     def cost(self, y: Ints, decision: Ints) -> Floats:
         return self.cost_matrix[np.arange(len(self.cost_matrix)), y, decision]
 
-    def doubt(self, output: Floats) -> Doubt:
+    def uncertainty(self, output: Floats) -> Uncertainty:
         # Among decisions that are equally close, the gain is in proportion to the expected loss.
-        loss, basis, proba = super().doubt(output)
+        loss, basis, proba = super().uncertainty(output)
         hats = basis[:, :-3]
-        closeness = hats @ np.linspace(1.5, 0, len(_KNOTS))
+        closeness = hats @ np.linspace(1.5, 0, len(self.knots))
         last = [3 * loss, closeness, np.log1p(self.ceiling)]
-        return Doubt(loss, np.column_stack([3 * loss[:, None] * hats, *last]), proba)
+        return Uncertainty(loss, np.column_stack([3 * loss[:, None] * hats, *last]), proba)

@@ -5,12 +5,15 @@ median is 0 and the best constant loses 1, so that no learner depends on the uni
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import erf
 
-from .._typing import Floats
-from .base import Doubt, Task
+from .._data.checks import MAX_NUMBER, check_choice, read_numbers
+from .._storage.codec import stored
+from .._typing import Floats, Table
+from .base import Task, TaskReader, Uncertainty
 
 #: For each loss, the power to which it raises the size of an error.
 POWERS = {"squared_error": 2, "absolute_error": 1}
@@ -19,7 +22,7 @@ _PLACES = 9
 #: Below this an expected loss is only rounding error.
 _LEAST_LOSS = 1e-18
 #: Where the basis bends, in the logarithm of a row's expected loss over the mean one.
-_KNOTS = np.array([-3, -1.5, -0.75, 0, 0.75, 1.5, 3])
+_KNOTS = (-3, -1.5, -0.75, 0, 0.75, 1.5, 3)
 #: A value is far out beyond this multiple of the size that all but this share of them stay within.
 #: Normal errors never are, and neither are rare events that make up much of a mean.
 _FAR, _OUTER_SHARE = 2.0, 0.005
@@ -65,6 +68,7 @@ def as_output(location: Floats, loss: Floats, mean_loss: float) -> Floats:
     return np.column_stack([location, loss, loss / max(mean_loss, _LEAST_LOSS)])
 
 
+@stored("numbers")
 @dataclass(frozen=True)
 class Numbers(Task):
     """The unit is the best constant's mean loss in training, with far outliers drawn in."""
@@ -74,6 +78,9 @@ class Numbers(Task):
     scale: float
     far: float  # the reach of y, in standard units
     noise: float  # its noise limit
+    knots: tuple[float, ...] = _KNOTS
+    lowest: float = -np.inf  # 0 if y is never negative
+    highest: float = np.inf  # 0 if it is never positive
 
     @classmethod
     def of(cls, y: Floats, weight: Floats, power: int) -> "Numbers":
@@ -83,17 +90,26 @@ class Numbers(Task):
         errors = np.abs(near - best_constant(near, weight, power))
         scale = far * float(np.average(errors**power, weights=weight) ** (1 / power)) or 1.0
         limits = np.round(np.array([far, noise_limit(y - centre, weight)]) / scale, _PLACES)
-        return cls(power, centre, scale, *np.maximum(limits, 10.0**-_PLACES))
+        far, noise = np.maximum(limits, 10.0**-_PLACES)
+        lowest, highest = 0.0 if y.min() >= 0 else -np.inf, 0.0 if y.max() <= 0 else np.inf
+        return cls(power, centre, scale, far, noise, lowest=lowest, highest=highest)
 
     @property
     def unit(self) -> float:
         return self.scale**self.power
 
+    @property
+    def n_outputs(self) -> int:
+        return 3
+
+    def read_y(self, y: Any, X: Table) -> Floats:
+        return read_numbers(y, X)
+
     def standard(self, y: Floats) -> Floats:
         return np.round((y - self.centre) / self.scale, _PLACES)
 
     def decide(self, output: Floats) -> Floats:
-        return self.centre + self.scale * output[:, 0]
+        return np.clip(self.centre + self.scale * output[:, 0], self.lowest, self.highest)
 
     def _error(self, y: Floats, decision: Floats) -> Floats:
         return np.round(np.abs(y - decision) / self.scale, _PLACES)
@@ -124,16 +140,16 @@ class Numbers(Task):
         ratio = shift / (np.sqrt(np.pi) * loss)  # the mean size of a shifted normal error
         return loss * np.exp(-(ratio**2)) + shift * erf(ratio)
 
-    def surprise(self, y: Floats, output: Floats) -> Floats:
+    def log_loss(self, y: Floats, output: Floats) -> Floats:
         return self.loss(y, self.decide(output))
 
-    def doubt(self, output: Floats) -> Doubt:
+    def uncertainty(self, output: Floats) -> Uncertainty:
         location, loss, relative = output.T
-        knot = np.interp(np.log(relative + _LEAST_LOSS), _KNOTS, np.arange(len(_KNOTS)))
-        hats = np.maximum(1 - np.abs(knot[:, None] - np.arange(len(_KNOTS))), 0)
+        knot = np.interp(np.log(relative + _LEAST_LOSS), self.knots, np.arange(len(self.knots)))
+        hats = np.maximum(1 - np.abs(knot[:, None] - np.arange(len(self.knots))), 0)
         level = np.arcsinh(location)
         basis = np.column_stack([hats, np.arcsinh(relative), level / 2, level**2 / 2])
-        return Doubt(loss, basis, level[:, None])
+        return Uncertainty(loss, basis, level[:, None])
 
     def as_numbers(self, y: Floats) -> Floats:
         """Return standard values, on a logarithmic scale beyond the noise limit."""
@@ -146,3 +162,15 @@ class Numbers(Task):
         excess = np.clip(np.abs(estimate[:, 0]) / self.noise - 1, 0, np.log(self.far / self.noise))
         location = np.clip(estimate[:, 0], -self.noise, self.noise) * np.exp(excess)
         return as_output(location, np.full(len(y), mean_loss), mean_loss)
+
+
+def regression(loss: str) -> TaskReader:
+    def make_task(y: Floats, cheap: Table, weight: Floats) -> tuple[Task, Floats]:
+        check_choice(loss, "loss", POWERS)
+        if len(y) < 2:
+            raise ValueError("Cross-fitting needs two rows of positive weight, but got 1 sample.")
+        if 0 < np.ptp(y) < 1 / MAX_NUMBER:
+            raise ValueError(f"y varies by less than {1 / MAX_NUMBER:g}. Scale it up.")
+        return Numbers.of(y, weight, POWERS[loss]), y
+
+    return TaskReader(read_numbers, make_task)

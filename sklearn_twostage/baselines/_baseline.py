@@ -5,48 +5,50 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils import check_random_state
 
 from .._data.checks import check_number
 from .._data.header import listing
-from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
-from .._estimators.base import BaseTwoStage
-from .._learners.kernel import Kernel
-from .._typing import Bools, Floats, Seed
-from ._stages import ProbabilityStage
+from .._estimators.buyer import Probabilities
+from .._estimators.learner import Learner
+from .._estimators.one_purchase import OnePurchase
+from .._policy.graph import Graph
+from .._policy.policy import Router, Stage
+from .._policy.step import Saving
+from .._stages.kernel import Kernel
+from .._state import VersionedEstimator
+from .._tasks.base import Task, TaskReader
+from .._tasks.cost_matrix import classification
+from .._training.fit import Trained, Trainer, already
+from .._typing import Bools, Floats, Seed, Table
+
+#: The margin, in worst errors, that moves the log-odds of deferring by 1.
+SOFTNESS = 0.1
 
 
-class Baseline(BaseTwoStage):
+class Baseline(Probabilities, OnePurchase, Learner, ClassifierMixin, VersionedEstimator):
     """A two-stage estimator with at most one costly option, whose stages give probabilities."""
 
+    cost_matrix: Any
     random_state: Seed
-    _second_: ProbabilityStage
 
     @abstractmethod
-    def _learn(self, data: TrainingData, seed: int) -> None:
+    def _learn(self, data: TrainingData, seed: int) -> Trained:
         """Fit the first stage and, if any row bought Z, the second stage and the router."""
 
-    def _fit(self, data: TrainingData) -> None:
-        if len(self.options_) > 1:
+    def _task_reader(self, y: Any, Z: Any) -> TaskReader:
+        return classification(self.cost_matrix, type(self).__name__)
+
+    def _trainer(self, data: TrainingData) -> Trainer:
+        if len(data.trained) > 1:
             raise ValueError(
                 f"{type(self).__name__} handles one costly option, but got "
-                f"{listing(self.options_)}. Merge them, or use TwoStageClassifier."
+                f"{listing(data.schema.options)}. Merge them, or use TwoStageClassifier."
             )
-        self._learn(data, int(check_random_state(self.random_state).randint(2**31 - 1)))
-
-    def _fitted_stages(self) -> list[Any]:
-        # Only a cascade has a first stage that stands apart from its router.
-        stages = [getattr(self, name, None) for name in ("_first_", "_second_")]
-        return [stage.estimator if stage else None for stage in stages[: len(self.options_) + 1]]
-
-    def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
-        return self._second_.logits(inputs)
-
-    def _confidence(self, logits: Floats, inputs: StageInputs) -> Floats:
-        """Return 1 minus the least expected error cost: the top probability, under 0-1 costs."""
-        return 1 - self._task(inputs.blocks[0]).doubt(logits).loss
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        return already(self._learn(data, seed))
 
 
 class KernelBaseline(Baseline):
@@ -65,6 +67,11 @@ class KernelBaseline(Baseline):
     def _check_params(self) -> None:
         self._kernel().check()
         check_number(self.alpha, "alpha", above=0, also=["auto"])
+
+    def _check_sizes(self, task: Task, blocks: list[Table]) -> None:
+        super()._check_sizes(task, blocks)
+        if getattr(self, "first_stage", None) is None:
+            self._kernel().check_memory(blocks[0].shape[0])
 
     def _alpha(self, data: TrainingData) -> float:
         return default_alpha(data) if self.alpha == "auto" else float(self.alpha)
@@ -96,6 +103,19 @@ def check_tested(tested: Bools) -> None:
         )
 
 
-def as_advantage(margin: Floats) -> Floats:
-    """Turn a margin in units of the worst error into the router's log-odds; a tie is kept."""
-    return 10 * (margin - 1e-12)
+def two_stages(
+    data: TrainingData, first: Stage, second: Stage | None, router: Router, **attributes: Any
+) -> Trained:
+    """Without a second stage the router is not used."""
+    graph, routers = Graph.star(len(data.trained)), {0: router} if second else {}
+    return Trained(graph, [first, second or first][: len(graph.nodes)], routers, attributes)
+
+
+def confidence(task: Task, logits: Floats) -> Floats:
+    """Return 1 minus the least expected error cost: the top probability, under 0-1 costs."""
+    return 1 - task.uncertainty(logits).loss
+
+
+def as_saving(margin: Floats, softness: float) -> Saving:
+    """A row defers if its margin, in worst errors, is above zero. A tie is not deferred."""
+    return Saving.net_only(margin - 1e-12, softness)

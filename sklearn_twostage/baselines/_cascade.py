@@ -1,5 +1,6 @@
 """Two separately trained classifiers, and a rule on the first one's confidence."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,26 @@ import numpy as np
 from .._data.checks import check_choice
 from .._data.folds import make_folds
 from .._data.row_hash import row_uniforms
-from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
-from .._learners.kernel import Kernel
+from .._policy.step import Saving
+from .._stages.kernel import Kernel
+from .._stages.view import View
+from .._storage.codec import stored
+from .._tasks.base import Task, TaskReader
+from .._tasks.cost_matrix import classification
+from .._training.fit import Trained
 from .._typing import Cost, Floats, Seed
-from ._baseline import Baseline, as_advantage, check_stage, check_tested, default_alpha, errors_made
+from ._baseline import (
+    SOFTNESS,
+    Baseline,
+    as_saving,
+    check_stage,
+    check_tested,
+    confidence,
+    default_alpha,
+    errors_made,
+    two_stages,
+)
 from ._stages import StageRecipe
 
 
@@ -47,7 +63,7 @@ class ConfidenceCascade(Baseline):
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
         it came back empty, which the second stage then learns from.
-    on_missing : {"raise", "first_stage"}, default="raise"
+    on_missing : {"raise", "stop", "first_stage"}, default="raise"
         What to do with a deferred row that has no costly features.
     cv : int, splitter or iterable of index pairs, default=5
         Splits for the out-of-fold predictions. The soft rule needs none.
@@ -125,50 +141,61 @@ class ConfidenceCascade(Baseline):
         check_stage(self.first_stage, "first_stage")
         check_stage(self.second_stage, "second_stage")
 
-    def _needs_one_matrix(self) -> str | None:
-        return None if self.rule == "tuned" else f'rule="{self.rule}"'
+    def _task_reader(self, y: Any, Z: Any) -> TaskReader:
+        return classification(self.cost_matrix, f'rule="{self.rule}"' * (self.rule != "tuned"))
 
-    def _learn(self, data: TrainingData, seed: int) -> None:
+    def _learn(self, data: TrainingData, seed: int) -> Trained:
         recipe = StageRecipe(Kernel("linear"), default_alpha(data), seed, self.n_jobs)
-        has_z, soft = self._trained_.any(), self.rule == "soft"
+        has_z, soft = data.trained.any(), self.rule == "soft"
         folds = make_folds(self.cv, data, seed) if has_z and not soft else []
         first_folds = folds if self.rule == "tuned" else []
-        self._first_, first, first_tested = recipe.cross_fit(self.first_stage, data, 0, first_folds)
-        self._seed_, self._mean_cost_ = seed, 0.0
-        self.threshold_: float | None = None if soft else -np.inf
-        if not has_z:
-            return
-        self._second_, second, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
-        if soft:
-            return
-        if self.rule == "tuned":
-            tested &= first_tested  # A frozen second stage scores untested rows too.
-        check_tested(tested)
-        weight = data.log.stands_for([0]) if data.log else data.weight
-        weight, costs = weight[tested], data.costs[tested, 0]
-        deferring = errors_made(second, data)[tested] + costs
-        self._mean_cost_ = float(np.average(costs, weights=weight))
-        if self.rule == "cost":
-            self.threshold_ = 1 - float(np.average(deferring, weights=weight))
-        else:
-            confidence = self._confidence(first, data.inputs[0])[tested]
-            saving = weight * (errors_made(first, data)[tested] - deferring)
-            self.threshold_ = _best_threshold(confidence + costs - self._mean_cost_, saving)
-
-    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
-        logits = self._first_.logits(inputs)
-        confidence = self._confidence(logits, inputs)[:, None]
-        if self.threshold_ is None:
-            margin = row_uniforms(inputs.blocks[0], self._seed_)[:, None] - confidence
-        else:
-            margin = self.threshold_ - confidence - (costs - self._mean_cost_)
-        return logits, np.broadcast_to(as_advantage(margin), costs.shape)
+        first, before, first_tested = recipe.cross_fit(self.first_stage, data, 0, first_folds)
+        second, threshold, mean_cost = None, None if soft else -np.inf, 0.0
+        if has_z:
+            second, after, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
+        if has_z and not soft:
+            if self.rule == "tuned":
+                tested &= first_tested  # A frozen second stage scores untested rows too.
+            check_tested(tested)
+            weight = data.log.inverse_propensity_weights([0]) if data.log else data.weight
+            weight, costs = weight[tested], data.costs[tested, 0]
+            deferring = errors_made(after, data)[tested] + costs
+            mean_cost = float(np.average(costs, weights=weight))
+            if self.rule == "cost":
+                threshold = 1 - float(np.average(deferring, weights=weight))
+            else:
+                sure = confidence(data.task, before)[tested]
+                saving = weight * (errors_made(before, data)[tested] - deferring)
+                threshold = _best_threshold(sure + costs - mean_cost, saving)
+        router = ConfidenceRouter(threshold, mean_cost, seed)
+        return two_stages(data, first, second, router, threshold_=threshold)
 
 
-def _best_threshold(confidence: Floats, saving: Floats) -> float:
+@stored("confidence_router")
+@dataclass(frozen=True)
+class ConfidenceRouter:
+    """Defers below a confidence or, without a threshold, by a coin that is a hash of the row."""
+
+    threshold: float | None
+    mean_cost: float
+    seed: int
+    softness: float = SOFTNESS
+
+    def __call__(self, view: View, task: Task, price: Floats) -> Saving:
+        sure = confidence(task, view.output)[:, None]
+        if self.threshold is None:
+            return as_saving(
+                row_uniforms(view.inputs.blocks[0], self.seed)[:, None] - sure, self.softness
+            )
+        return as_saving(
+            self.threshold - sure - (task.in_units(price) - self.mean_cost), self.softness
+        )
+
+
+def _best_threshold(sure: Floats, saving: Floats) -> float:
     """Return the lowest cut that maximises the total saving of the rows below it."""
     # Rounding keeps a cut from falling between rows that differ by floating-point noise.
-    values, level = np.unique(confidence.round(9), return_inverse=True)
+    values, level = np.unique(sure.round(9), return_inverse=True)
     totals = np.r_[0, np.bincount(level, saving).cumsum()]
     cuts = np.r_[-np.inf, (values[:-1] + values[1:]) / 2, np.inf]
     return float(cuts[np.argmax(totals >= totals.max() - 1e-12 * np.abs(saving).sum())])

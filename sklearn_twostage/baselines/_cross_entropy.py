@@ -7,14 +7,14 @@ import numpy as np
 from scipy.special import log_softmax
 
 from .._data.checks import check_number
-from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
 from .._hinge.router import SurrogateLearner, counted
-from .._learners.view import View
-from .._typing import Cost, Floats, Matrix, Seed
+from .._stages.view import View
+from .._training.fit import Trained
+from .._typing import Cost, Floats, Seed
 from ..solvers._softmax import fit_softmax
-from ._baseline import KernelBaseline
-from ._stages import ProbabilityStage, SoftmaxScorer, StageRecipe, class_mass
+from ._baseline import KernelBaseline, two_stages
+from ._stages import JointFirstStage, ProbabilityStage, SoftmaxScorer, StageRecipe, class_mass
 
 #: Rounds stop when the objective falls by less than this share, and need no finer stages.
 _TOL = 1e-4
@@ -61,7 +61,7 @@ class CrossEntropyTwoStage(KernelBaseline):
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
         it came back empty, which the second stage then learns from.
-    on_missing : {"raise", "first_stage"}, default="raise"
+    on_missing : {"raise", "stop", "first_stage"}, default="raise"
         What to do with a deferred row that has no costly features.
     random_state : int, RandomState instance or None, default=None
         Seeds the choice of landmarks.
@@ -140,14 +140,14 @@ class CrossEntropyTwoStage(KernelBaseline):
         check_number(self.charge, "charge", at_least=0, also=[None])
         check_number(self.max_rounds, "max_rounds", integer=True, at_least=0)
 
-    def _learn(self, data: TrainingData, seed: int) -> None:
+    def _learn(self, data: TrainingData, seed: int) -> Trained:
         alpha = self._alpha(data)
         recipe = StageRecipe(self._kernel(), alpha, seed)
-        bought = data.bought[:, : 1 + self._trained_.sum()]
+        bought = data.bought[:, : 1 + data.trained.sum()]
         maps, matrices = zip(
             *(
-                recipe.features(inputs.where(rows), data.weight[rows])
-                for inputs, rows in zip(data.inputs, bought.T, strict=False)
+                recipe.features(data, stage, data.weight[rows])
+                for stage, rows in enumerate(bought.T)
             ),
             strict=True,
         )
@@ -157,14 +157,18 @@ class CrossEntropyTwoStage(KernelBaseline):
             fit_softmax(matrices[j], (factors[:, [j]] * mass)[rows], alpha)
             for j, rows in enumerate(bought.T)
         ]
-        self._features_, self._initial_coef_ = maps[0], coefs[0]
+        initial = coefs[0]
         router_alpha = 0.1 * min(alpha, 1 / float(data.weight.sum()))
         learner = SurrogateLearner(
-            self._view(matrices[0]), data.task, None, data.weight, router_alpha
+            View(matrices[0] @ initial, None, matrices[0]),
+            data.task,
+            None,
+            data.weight,
+            router_alpha,
         )
 
         available, charges = bought.copy(), np.zeros(bought.shape)
-        if self._trained_.any():
+        if data.trained.any():
             available[:, 1:] &= data.costs < 1
             charges[:, 1:] = data.costs if self.charge is None else self.charge
         max_rounds = 0 if data.is_skewed else self.max_rounds
@@ -188,17 +192,6 @@ class CrossEntropyTwoStage(KernelBaseline):
                 )
                 for j, rows in enumerate(bought.T)
             ]
-        self._router_, self._coef_, self.objective_history_ = router, coefs[0], np.array(history)
-        if self._trained_.any():
-            self._second_ = ProbabilityStage(maps[1], SoftmaxScorer(coefs[1]))
-
-    def _view(self, features: Matrix) -> View:
-        return View(features @ self._initial_coef_, None, features)
-
-    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
-        features = self._features_.transform(inputs)[1]
-        if not self._trained_.any():
-            return features @ self._coef_, np.full(costs.shape, -np.inf)
-        return features @ self._coef_, self._router_.advantage(
-            self._view(features), self._task(None), costs
-        )
+        first = JointFirstStage(maps[0], coefs[0], initial)
+        second = ProbabilityStage(maps[1], SoftmaxScorer(coefs[1])) if len(maps) > 1 else None
+        return two_stages(data, first, second, router, objective_history_=np.array(history))

@@ -1,6 +1,7 @@
 """Mozannar and Sontag's learning to defer, with the second stage as the expert."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,25 @@ from scipy.special import logsumexp
 
 from .._data.checks import check_number
 from .._data.folds import make_folds
-from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
+from .._policy.step import Saving
+from .._stages.view import View
+from .._storage.codec import stored
+from .._tasks.base import Task
+from .._training.fit import Trained
 from .._typing import Cost, Floats, Seed
 from ..solvers._softmax import fit_softmax
-from ._baseline import KernelBaseline, as_advantage, check_stage, check_tested, errors_made
-from ._stages import StageRecipe, class_mass
+from ._baseline import (
+    SOFTNESS,
+    KernelBaseline,
+    as_saving,
+    check_stage,
+    check_tested,
+    confidence,
+    errors_made,
+    two_stages,
+)
+from ._stages import JointFirstStage, StageRecipe, class_mass
 
 
 class LearningToDefer(KernelBaseline):
@@ -60,7 +74,7 @@ class LearningToDefer(KernelBaseline):
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
         it came back empty, which the second stage then learns from.
-    on_missing : {"raise", "first_stage"}, default="raise"
+    on_missing : {"raise", "stop", "first_stage"}, default="raise"
         What to do with a deferred row that has no costly features.
     cv : int, splitter or iterable of index pairs, default=5
         Splits for the expert's out-of-fold answers.
@@ -101,8 +115,6 @@ class LearningToDefer(KernelBaseline):
     >>> print(f"deferred {model.defer(X).mean():.1f}, score {model.score(X, y):.1f}")
     deferred 0.7, score 0.9
     """
-
-    expert_alpha_ = 1.0  # also that of a model which was stored before the parameter existed
 
     def __init__(
         self,
@@ -148,35 +160,46 @@ class LearningToDefer(KernelBaseline):
         check_number(self.expert_alpha, "expert_alpha", above=0, also=["accuracy"])
         check_stage(self.second_stage, "second_stage")
 
-    def _learn(self, data: TrainingData, seed: int) -> None:
+    def _learn(self, data: TrainingData, seed: int) -> Trained:
         recipe = StageRecipe(self._kernel(), self._alpha(data), seed, self.n_jobs)
-        self._features_, features = recipe.features(data.inputs[0], data.weight)
+        feature_map, features = recipe.features(data, 0, data.weight)
         mass = class_mass(data.y, data.weight, len(data.classes) + 1)
-        tested = np.zeros(len(mass), dtype=bool)
-        if self._trained_.any():
+        second, expert_alpha, tested = None, 1.0, np.zeros(len(mass), dtype=bool)
+        if data.trained.any():
             folds = make_folds(self.cv, data, seed)
-            self._second_, logits, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
+            second, logits, tested = recipe.cross_fit(self.second_stage, data, 1, folds)
             check_tested(tested)
             right = tested * (1 - errors_made(logits, data))
             mass[:, -1] = mass.sum(axis=1) * right
             accuracy = np.average(right, weights=data.weight_at([0]) * tested)
             asked = self.expert_alpha
-            self.expert_alpha_ = float(accuracy if asked == "accuracy" else asked)
-            mass[:, :-1] *= 1 - (1 - self.expert_alpha_) * right[:, None]
+            expert_alpha = float(accuracy if asked == "accuracy" else asked)
+            mass[:, :-1] *= 1 - (1 - expert_alpha) * right[:, None]
         if data.is_skewed:  # only the part of a row that counts for the expert tells of the expert
             part = (factor := data.stage_factors[:, 1:]) / factor.max() * tested[:, None]
             rest = class_mass(data.y, data.weight, mass.shape[1]) * (1 - part)
             mass, tested = np.vstack([mass * part, rest]), np.r_[tested, np.zeros_like(tested)]
             features = features[np.tile(np.arange(len(part)), 2)]
         # A row on which the expert was not tested says nothing about the last output.
-        self._coef_ = fit_softmax(features, mass, recipe.alpha, has_last=tested)
+        coef = fit_softmax(features, mass, recipe.alpha, has_last=tested)
+        first = JointFirstStage(feature_map, coef[:, :-1], coef[:, -1:])
+        router = ExpertRouter(expert_alpha)
+        return two_stages(data, first, second, router, expert_alpha_=expert_alpha)
 
-    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
-        scores = self._features_.transform(inputs)[1] @ self._coef_
-        logits = scores[:, :-1]
+
+@stored("expert_router")
+@dataclass(frozen=True)
+class ExpertRouter:
+    """Compares the score of "defer" with the classes' scores."""
+
+    expert_alpha: float
+    softness: float = SOFTNESS
+
+    def __call__(self, view: View, task: Task, price: Floats) -> Saving:
         # If the expert is right with chance q, the classes share the mass 1 - (1 - alpha) q. So
         # the odds of "defer" are at most 1 / alpha, and that mass is 1 / (1 + (1 - alpha) odds).
-        alpha = max(self.expert_alpha_, 1e-9)  # an expert may have an accuracy of 0
-        odds = np.exp(np.minimum(scores[:, -1] - logsumexp(logits, axis=1), -np.log(alpha)))
-        margin = (odds - self._confidence(logits, inputs)) / (1 + (1 - alpha) * odds)
-        return logits, as_advantage(margin[:, None] - costs)
+        alpha = max(self.expert_alpha, 1e-9)  # an expert may have an accuracy of 0
+        log_odds = view.routed_on[:, 0] - logsumexp(view.output, axis=1)
+        odds = np.exp(np.minimum(log_odds, -np.log(alpha)))
+        margin = (odds - confidence(task, view.output)) / (1 + (1 - alpha) * odds)
+        return as_saving(margin[:, None] - task.in_units(price), self.softness)

@@ -9,7 +9,8 @@ import numpy as np
 from .._data.folds import Folds
 from .._data.tables import StageInputs, take_rows
 from .._data.training_data import TrainingData
-from .._learners.crossfit import (
+from .._stages.blocks import training_columns
+from .._stages.crossfit import (
     Job,
     Piece,
     Scorer,
@@ -18,10 +19,12 @@ from .._learners.crossfit import (
     classifier_jobs,
     run_jobs,
 )
-from .._learners.encoder import Encoder
-from .._learners.features import KernelFeatures
-from .._learners.foreign import seeded_clone
-from .._learners.kernel import Kernel, KernelMap
+from .._stages.encoder import Encoder
+from .._stages.features import KernelFeatures
+from .._stages.kernel import Kernel, KernelMap
+from .._stages.user_estimators import seeded_clone
+from .._stages.view import View
+from .._storage.codec import stored
 from .._tasks.classes import softmax
 from .._typing import Bools, Floats, Ints, Matrix
 from ..solvers._softmax import fit_softmax
@@ -30,6 +33,7 @@ from ..solvers._softmax import fit_softmax
 _TINY = 1e-15
 
 
+@stored("softmax_scorer")
 @dataclass(frozen=True)
 class SoftmaxScorer:
     """A fitted logistic regression."""
@@ -40,6 +44,7 @@ class SoftmaxScorer:
         return softmax(table @ self.coef)
 
 
+@stored("probability_stage")
 @dataclass(frozen=True)
 class ProbabilityStage:
     """Logistic regression on `features` or, without them, a classifier of the user's."""
@@ -52,9 +57,24 @@ class ProbabilityStage:
         """The user's own fitted classifier, or else this stage."""
         return getattr(self.scorer, "classifier", self)
 
-    def logits(self, inputs: StageInputs) -> Floats:
+    def __call__(self, inputs: StageInputs) -> View:
         table = inputs.joined() if self.features is None else self.features.transform(inputs)[1]
-        return np.log(np.maximum(self.scorer(table), _TINY))
+        return View(np.log(np.maximum(self.scorer(table), _TINY)), None)
+
+
+@stored("joint_first_stage")
+@dataclass(frozen=True)
+class JointFirstStage:
+    """A linear first stage that was trained with its router, which reads the other scores."""
+
+    features: KernelFeatures
+    coef: Floats
+    router_coef: Floats
+    estimator = None
+
+    def __call__(self, inputs: StageInputs) -> View:
+        features = self.features.transform(inputs)[1]
+        return View(features @ self.coef, None, features, features @ self.router_coef)
 
 
 @dataclass(frozen=True)
@@ -66,11 +86,14 @@ class StageRecipe:
     seed: int
     n_jobs: int | None = None
 
-    def features(self, inputs: StageInputs, weight: Floats) -> tuple[KernelFeatures, Matrix]:
-        """Return a fitted feature map, and the features of its training rows."""
+    def features(
+        self, data: TrainingData, stage: int, weight: Floats, folds: Folds | None = None
+    ) -> tuple[KernelFeatures, Matrix]:
+        """Return a fitted feature map, and the features of the rows that have its columns."""
+        inputs = data.inputs[stage].where(has := data.bought[:, stage])
         self.kernel.check_memory(len(inputs))
         encoder = Encoder(centre=not self.kernel.needs_non_negative).fit(inputs, weight)
-        columns, kernel_map = encoder.transform(inputs), None
+        columns, kernel_map = training_columns(encoder, inputs, data, has, folds)(slice(None)), None
         if not self.kernel.is_linear:
             kernel_map = KernelMap(self.kernel, self.seed).fit(columns, weight)
         features = KernelFeatures(encoder, kernel_map)
@@ -88,7 +111,7 @@ class StageRecipe:
         targets = Targets.of(data, data.weight_at([stage - 1] if stage else []), folds)
         features, jobs = None, list[Job]()
         if classifier is None:
-            features, matrix = self.features(inputs, targets.weight)
+            features, matrix = self.features(data, stage, targets.weight, folds)
             fit = partial(_fit_logistic, matrix, targets, self.alpha)
             jobs += [partial(fit, fold) for fold in (None, *targets.folds)]
         else:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from .._storage.codec import stored
 from .._typing import Floats
 from ._loss import MarginLoss
 from ._measures import resolve_f
@@ -113,6 +114,7 @@ def check_conditions(f: Function | str | MarginLoss) -> DivergenceConditions:
     )
 
 
+@stored("constructed_loss")
 @dataclass(frozen=True)
 class ConstructedLoss(MarginLoss):
     """The loss that follows ``g`` on negative margins and whose ``f`` is ``function``."""

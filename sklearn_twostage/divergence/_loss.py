@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._storage.codec import stored
 from .._typing import Floats
 from ._numerics import Function, conjugate, evaluate, finite_range, minimize
 
@@ -220,6 +221,7 @@ class MarginLoss(ABC):
         return margins, least
 
 
+@stored("callable_loss")
 @dataclass(frozen=True)
 class CallableLoss(MarginLoss):
     """A loss given as a function of the margin."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, wrightomega
 
+from .._storage.codec import stored
 from .._typing import Floats
 from ._loss import CallableLoss, MarginLoss, check_masses
 from ._numerics import Function
@@ -57,6 +58,7 @@ class _NamedLoss(MarginLoss):
         return f"get_loss({self.name!r})"
 
 
+@stored("zero_one_loss")
 class ZeroOne(_NamedLoss):
     name = "zero_one"
     divergence_name = "variational"
@@ -77,6 +79,7 @@ class ZeroOne(_NamedLoss):
         return np.where(mu >= pi, 1.0, -1.0)
 
 
+@stored("hinge_loss")
 class Hinge(_NamedLoss):
     name = "hinge"
     divergence_name = "variational"
@@ -95,6 +98,7 @@ class Hinge(_NamedLoss):
         return np.sign(mu - pi)
 
 
+@stored("exponential_loss")
 class Exponential(_NamedLoss):
     name = "exponential"
     divergence_name = "hellinger"
@@ -112,6 +116,7 @@ class Exponential(_NamedLoss):
         return _log_odds(mu, pi) / 2
 
 
+@stored("logistic_loss")
 class Logistic(_NamedLoss):
     name = "logistic"
     divergence_name = "capacitory"
@@ -132,6 +137,7 @@ class Logistic(_NamedLoss):
         return _log_odds(mu, pi)
 
 
+@stored("least_squares_loss")
 class LeastSquares(_NamedLoss):
     name = "least_squares"
     divergence_name = "triangular"
@@ -150,6 +156,7 @@ class LeastSquares(_NamedLoss):
         return _share(mu - pi, mu + pi)
 
 
+@stored("squared_hinge_loss")
 class SquaredHinge(LeastSquares):
     name = "squared_hinge"
 
@@ -157,6 +164,7 @@ class SquaredHinge(LeastSquares):
         return np.maximum(1 - a, 0) ** 2
 
 
+@stored("modified_huber_loss")
 class ModifiedHuber(LeastSquares):
     name = "modified_huber"
 
@@ -164,6 +172,7 @@ class ModifiedHuber(LeastSquares):
         return np.where(a < -1, -4 * a, np.maximum(1 - a, 0) ** 2)
 
 
+@stored("savage_loss")
 class Savage(_NamedLoss):
     name = "savage"
     divergence_name = "triangular"
@@ -183,6 +192,7 @@ class Savage(_NamedLoss):
         return _log_odds(mu, pi) / 2
 
 
+@stored("symmetric_kl_loss")
 class SymmetricKL(_NamedLoss):
     name = "symmetric_kl"
     divergence_name = "symmetric_kl"

@@ -1,24 +1,34 @@
 """Compare a model with simpler purchasing policies on held-out rows."""
 
+from collections.abc import Mapping
 from itertools import compress
 from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch
 
-from .._data.cells import is_missing
-from .._data.checks import check_aligned, check_number
+from .._data.checks import check_number
 from .._data.header import listing
-from .._data.tables import as_array, column_labels, is_frame, is_pandas
-from .._engine.prices import Prices
+from .._data.tables import is_pandas
+from .._data.warn import warns_once
+from .._policy.policy import policy_of
+from .._policy.prices import Prices
+from .._training.evaluation import Evaluation, Outcome
+from .._training.log_evaluation import LogEvaluation
 from .._typing import Cost, Ints, Table
-from ..metrics._log import LogTrial
-from ..metrics._trial import Outcome, Trial
+from ..metrics._draws import draws_of, own_columns, read_groups
+from ..metrics._interval import Draws
+from ..metrics._row_costs import RowCosts
 from ._figures import figures
 from ._references import cascade, fixed_policies
 from ._report import CASCADE, MODEL, NEVER, PolicyReport
+from ._rivals import Rivals, own_sources
+
+#: So many subgroups may well be patients, and are enough to be taken for clusters at little cost.
+_MANY_GROUPS = 30
 
 
+@warns_once
 def compare_policies(
     estimator: Any,
     X: Table,
@@ -26,14 +36,17 @@ def compare_policies(
     *,
     Z: Any = None,
     propensity: Any = None,
+    bought: Any = None,
     price: Cost | None = None,
+    rivals: Mapping[str, Any] | None = None,
     groups: Any = None,
+    clusters: Any = None,
     sample_weight: Any = None,
     confidence: float = 0.95,
 ) -> PolicyReport:
-    """Compare a model with never buying, always buying and a confidence cascade.
+    """Compare a model with never buying, always buying, a confidence cascade and any rivals.
 
-    All policies use the model's own stages and differ only in what they buy for which rows. The
+    The first three use the model's own stages and differ only in what they buy for which rows. The
     cascade buys where the first stage is least sure. Its threshold, and its option if there
     are several, is cross-fitted: each fifth of the rows is routed by the threshold that is
     best on the other four.
@@ -47,7 +60,8 @@ def compare_policies(
     estimator : estimator
         A fitted model that buys, or a pipeline or fitted search that ends in one.
     X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
-        Rows that the model has not seen, as ``estimator.predict`` takes them.
+        Rows that the model has not seen, as ``estimator.predict`` takes them. A frame may also
+        hold columns that only a rival or the grouping reads.
     y : array-like of shape (n_samples,) or (n_samples, n_models)
         The true answers, or the losses of the fixed models, as in ``fit``.
     Z : {frame, array-like, sparse matrix}, callable or dict, default=None
@@ -55,18 +69,29 @@ def compare_policies(
         are estimated as in :func:`~sklearn_twostage.metrics.estimate_risk`.
     propensity : array-like of shape (n_samples, n_groups), default=None
         For such a log, the chance that each row had of each group. None estimates it.
+    bought : array-like of bool of shape (n_samples, n_groups), default=None
+        The groups that were paid for, as ``acquire`` returns them. With it, a log can tell a
+        result that came back empty from one that was never ordered.
     price : float, callable or dict, default=None
         What a purchase is charged. By default the model's ``price``, or else its ``c``.
         It does not change which rows the model defers.
+    rivals : dict, default=None
+        Further policies by name, such as today's rule or last month's model. A rival is a fitted
+        estimator that buys, or a function from the table (X, followed by any Z) to
+        ``(predictions, bought)``. ``bought`` is a mask of shape (n_samples, n_groups) in the order
+        of the model's ``groups_``, or a dict from a group to its column of that mask. The function
+        must read only the costly cells that it buys. Every rival is charged the model's error
+        costs and prices; a group that only the rival has costs the rival's own price.
     groups : str or array-like of shape (n_samples,), default=None
         The name of a column of X, or one value a row, by which to break down the figures.
-        Missing values form the group None.
+        Missing values form the group None. With 30 values or more, they also serve as `clusters`.
+    clusters : str or array-like of shape (n_samples,), default=None
+        In the same forms, a value that is the same for rows that depend on one another, such as a
+        patient's visits: what ``fit`` calls ``groups``. Exact copies are found without it.
     sample_weight : array-like of shape (n_samples,), default=None
-        How much each row matters. Only their ratios count: the intervals take every row as
-        one independent draw.
+        How much each row matters. Only their ratios count.
     confidence : float, default=0.95
-        The level of the intervals. They are Student's, on the rows' costs or their paired
-        differences, and are too narrow if only a handful of rows decide the result.
+        The level of the intervals. They allow for dear errors that are too rare to be in the rows.
 
     Returns
     -------
@@ -85,85 +110,77 @@ def compare_policies(
     ['never buy', 'always buy', 'confidence cascade', 'model']
     """
     check_number(confidence, "confidence", above=0, below=1)
-    trial = LogTrial(estimator, X, y, Z, sample_weight, propensity, price).check_any()
-    prices, paths = trial.charges, trial.main_paths()
-    policies = fixed_policies(trial, paths)
-    if by_confidence := cascade(trial, paths, prices):
-        policies[CASCADE] = by_confidence
-    policies[MODEL] = trial.run()
-    model, never = policies[MODEL], policies.get(NEVER)
+    if not isinstance(rivals := {} if rivals is None else rivals, Mapping):
+        raise TypeError('rivals must be a dict by name, such as {"today": rule}.')
+    policy = policy_of(estimator)
+    table, sources = own_columns(policy, X), own_sources(policy, Z) if rivals else Z
+    evaluation = LogEvaluation(
+        estimator, table, y, sources, sample_weight, propensity, price, bought
+    ).check_any()
+    counted, members = np.flatnonzero(evaluation.weight), {}
+    if (groups := read_groups(groups, X, evaluation.n_rows)) is not None:
+        members = _members(groups, counted)
+    draws = within = draws_of(evaluation, read_groups(clusters, X, evaluation.n_rows, "clusters"))
+    if clusters is None and len(members) >= _MANY_GROUPS:
+        draws = draws_of(evaluation, groups)
 
-    def summarise(rows: Ints) -> dict[str, Bunch]:
-        return {
-            name: figures(trial, prices, rows, confidence, policy=policy, model=model, never=never)
-            for name, policy in policies.items()
-        }
+    prices, paths = evaluation.charges, evaluation.main_paths()
+    outcomes = fixed_policies(evaluation, paths)
+    if by_confidence := cascade(evaluation, paths, prices, draws.clusters):
+        outcomes[CASCADE] = by_confidence
+    if taken := [name for name in rivals if name in (*outcomes, NEVER, CASCADE, MODEL)]:
+        raise ValueError(
+            f"The report has policies of its own called {listing(taken)}. Rename them."
+        )
+    model = evaluation.run()
+    policies = {name: RowCosts.of(evaluation, own, prices) for name, own in outcomes.items()}
+    if rivals:
+        judge = Rivals(evaluation, X, y, Z).judge
+        policies |= {name: judge(name, rival) for name, rival in rivals.items()}
+    policies[MODEL] = RowCosts.of(evaluation, model, prices)
+    is_estimate = any(own.is_estimate for own in policies.values())
 
-    counted = np.flatnonzero(trial.weight)
-    by_row, members = _row_table(trial, prices, trial.judge(model.trace), never), {}
-    if groups is not None:
-        by_row["group"] = _read_groups(groups, X, len(trial.weight))
-        members = _members(by_row["group"], counted)
+    def summarise(rows: Ints, draws: Draws) -> dict[str, Bunch]:
+        truth, classes = evaluation.truth, evaluation.task.classes
+        return figures(
+            policies, rows, draws, truth, classes, confidence=confidence, is_estimate=is_estimate
+        )
+
+    by_row = _row_table(evaluation, prices, evaluation.judge(model.trace), outcomes.get(NEVER))
     return PolicyReport(
-        policies=summarise(counted),
-        groups={group: summarise(rows) for group, rows in members.items()},
-        rows=by_row,
+        policies=summarise(counted, draws),
+        groups={group: summarise(rows, within) for group, rows in members.items()},
+        rows=by_row if groups is None else Bunch(**by_row, group=groups),
         confidence=confidence,
         index=X.index if is_pandas(X) else None,
-        path=tuple(trial.model.groups_[g] for path in paths if len(path) > 1 for g in path),
+        path=tuple(policy.groups[g] for path in paths if len(path) > 1 for g in path),
+        rivals=tuple(rivals),
     )
 
 
-def _row_table(trial: Trial, prices: Prices, outcome: Outcome, never: Outcome | None) -> Bunch:
-    model, gains = trial.model, {}
-    if hasattr(model, "route"):  # otherwise a gain depends on the step
-        gain = np.full(prices.own.shape, np.nan)
-        if hasattr(model, "expected_gain"):
-            gain = model.expected_gain(trial.table).reshape(gain.shape)
-        names = [f"expected_gain_{option}" for option in model.options_]
+def _row_table(
+    evaluation: Evaluation, prices: Prices, outcome: Outcome, never: Outcome | None
+) -> Bunch:
+    task, options, gains = evaluation.task, evaluation.policy.schema.options, {}
+    if evaluation.policy.one_purchase:  # otherwise a gain depends on the step
+        gain, names = evaluation.step(0).saving, [f"expected_gain_{name}" for name in options]
         gains = dict(zip(names if len(names) > 1 else ["expected_gain"], gain.T, strict=True))
     before = {}
     if never is not None:
         before = {
-            "y_true": trial.y.copy(),
-            "first_stage_prediction": model._answers(never.decision),
+            "y_true": evaluation.y.copy(),
+            "first_stage_prediction": task.answers(never.decision),
         }
     baskets, basket = np.unique(outcome.trace.bought, axis=0, return_inverse=True)
-    stages = [" + ".join(map(str, compress(model.options_, b))) or "first stage" for b in baskets]
+    stages = [" + ".join(map(str, compress(options, b))) or "first stage" for b in baskets]
     return Bunch(
         stage=np.array(stages, dtype=object)[basket.ravel()],
         **gains,
         spend=outcome.spend(prices),
         **before,
-        prediction=model._answers(outcome.decision),
+        prediction=task.answers(outcome.decision),
         error_cost=np.where(outcome.trace.lacking < 0, outcome.error_cost, np.nan),
     )
-
-
-def _read_groups(groups: Any, X: Table, n_rows: int) -> np.ndarray:
-    if isinstance(groups, str):
-        labels = column_labels(X) or ()
-        if groups not in labels:
-            raise ValueError(
-                f"groups names {groups!r}, which is not among the columns of X: "
-                f"{listing(labels)}. Pass one value for each row instead."
-            )
-        groups = X[groups]
-    values = as_array(groups, "groups")
-    if values.ndim != 1:
-        raise ValueError(
-            f"groups must be a column's name or one value for each row, got shape {values.shape}."
-        )
-    check_aligned(X if is_frame(X) else np.empty((n_rows, 0)), groups, len(values), "groups")
-    cells = groups.to_list() if is_frame(groups) else _python_cells(values)
-    # Text such as "NA" may well name a group.
-    present = (None if not isinstance(cell, str) and is_missing(cell) else cell for cell in cells)
-    return np.fromiter(present, dtype=object, count=n_rows)
-
-
-def _python_cells(values: np.ndarray) -> list[Any]:
-    # tolist() would turn dates in nanoseconds into integers.
-    return list(values) if values.dtype.kind in "mM" else values.tolist()
 
 
 def _members(groups: np.ndarray, rows: Ints) -> dict[Any, Ints]:

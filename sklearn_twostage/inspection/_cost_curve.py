@@ -1,6 +1,7 @@
 """Risk against the price of a purchase."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,16 +10,22 @@ from numpy.typing import ArrayLike
 
 from .._data.arrays import as_finite
 from .._data.checks import check_choice
+from .._data.warn import warns_once
+from .._policy.batch import Batch
+from .._policy.policy import Policy
+from .._rules.budget import Budget
+from .._rules.recall import MinRecall
+from .._training.evaluation import Evaluation, Outcome, path_evaluations
 from .._typing import Floats, Table
-from ..metrics._trial import Outcome, Trial, innermost, path_trials
-from ._plotting import REFERENCE, get_axes, line_style
+from ._curve import CurveDisplay
+from ._plotting import REFERENCE
 from ._references import by_route, fixed_policies, pick
 from ._report import NEVER
 
 _N_PRICES = 40
 
 
-class CostCurveDisplay:
+class CostCurveDisplay(CurveDisplay):
     """Risk against the price of a purchase, beside never buying and always buying.
 
     Routing pays at the prices where the curve lies below both straight lines. Create it with
@@ -81,35 +88,12 @@ class CostCurveDisplay:
         self.operating_point = operating_point
         self.name = name
 
-    def plot(
-        self, ax: Any = None, *, name: str | None = None, references: bool = True, **kwargs: Any
-    ) -> "CostCurveDisplay":
-        """Draw the curve.
+    def _points(self) -> tuple[Floats, Floats]:
+        return self.prices, self.risk
 
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. By default in a new figure.
-        name : str, default=None
-            The curve's name in the legend, in place of the stored one.
-        references : bool, default=True
-            Whether to draw never buying and always buying too.
-        **kwargs : dict
-            Passed to matplotlib's ``plot`` for the curve.
-
-        Returns
-        -------
-        display : CostCurveDisplay
-            This display.
-        """
-        ax = get_axes(ax, self)
-        label = name or self.name or "model"
-        style = line_style({"label": label, "linewidth": 2}, kwargs)
-        (self.line_,) = ax.plot(self.prices, self.risk, **style)
+    def _finish(self, ax: Any, label: str, references: bool) -> None:
         if self.operating_point is not None:
-            price, risk = self.operating_point
-            dot = {"color": self.line_.get_color(), "markersize": 9, "markeredgecolor": "white"}
-            ax.plot(price, risk, "o", label=f"{label} at {price:,g}", **dot)
+            self._mark(self.operating_point, f"{label} at {self.operating_point[0]:,g}")
         if references:
             has_first_stage = not np.isnan(self.never_buy)
             if has_first_stage:
@@ -124,10 +108,9 @@ class CostCurveDisplay:
             ax.dataLim.set(limits)
         ax.set(xlabel="Price of a purchase", ylabel="Risk (error cost plus spend, a row)")
         ax.legend(loc="lower right")
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
 
     @classmethod
+    @warns_once
     def from_estimator(
         cls,
         estimator: Any,
@@ -180,33 +163,38 @@ class CostCurveDisplay:
         display : CostCurveDisplay
             The drawn display.
         """
-        trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
-        model, outcome = trial.model, trial.run()
-        if not hasattr(model, "route"):
+        evaluation = Evaluation(estimator, X, y, Z, sample_weight).check_complete()
+        policy, outcome = evaluation.policy, evaluation.run()
+        if not policy.one_purchase:
             raise TypeError(
-                f"This {type(model).__name__} buys step by step, and can't be repriced without a "
+                f"This {policy.owner} buys step by step, and can't be repriced without a "
                 "new fit. Fit a cost_path, and pass it to CostCurveDisplay.from_path."
             )
-        option, stops = _varied_option(model, option), by_route(trial)
-        own = _by_option(model._price(), model)
+        option, stops = _varied_option(policy, option), by_route(evaluation)
+        own = _by_option(policy.price_list.charged, policy)
         never, always = (
-            trial.mean(stops[k].error_cost) for k in (0, 1 + model.options_.index(option))
+            evaluation.mean(stops[k].error_cost)
+            for k in (0, 1 + policy.schema.options.index(option))
         )
-        worst = trial.task.unit * float(np.max(trial.task.ceiling))  # infinite for a regressor
+        worst = evaluation.task.unit * float(
+            np.max(evaluation.task.ceiling)
+        )  # infinite for a regressor
         marked = float(own[option]) if isinstance(own[option], Real) else np.nan
         if prices is None:
-            highest = np.nanmax([3 * (never - always), 2 * marked, trial.task.unit / 100])
+            highest = np.nanmax([3 * (never - always), 2 * marked, evaluation.task.unit / 100])
             prices = np.linspace(0, min(highest, np.fmax(worst, marked)), _N_PRICES)
         grid = _read_prices(prices)
-        chosen = getattr(model, "best_estimator_", model)  # of a TwoStageClassifierCV
+        # A rule was calibrated at the model's own prices, and other routers were trained at them.
+        has_gains = not np.isnan(evaluation.step(0).saving).all()
+        can_reprice = has_gains and not policy.has_rule(Budget | MinRecall)
 
         def risk_at(price: float) -> float:
             cost, repriced = own | {option: price}, outcome
-            if hasattr(chosen, "with_cost"):
-                # No purchase pays at the cost of the worst error, where with_cost would warn.
-                capped = cost | {option: min(price, worst * (1 - 1e-9))}
-                repriced = pick(trial, stops, chosen.with_cost(capped).route(trial.table))
-            return trial.mean(repriced.loss(trial.prices(cost)))
+            if can_reprice:
+                at_cost = replace(policy, price_list=replace(policy.price_list, c=cost))
+                choice = Batch(at_cost, evaluation.purchased).first_step().choice()
+                repriced = pick(evaluation, stops, 1 + choice)
+            return evaluation.mean(repriced.loss(evaluation.prices(cost)))
 
         inside = grid[0] <= marked <= grid[-1]
         display = cls(
@@ -214,12 +202,15 @@ class CostCurveDisplay:
             risk=np.array([risk_at(price) for price in grid.tolist()]),
             never_buy=never,
             always_buy=always + grid,
-            operating_point=(marked, trial.mean(outcome.loss(trial.prices()))) if inside else None,
+            operating_point=(marked, evaluation.mean(outcome.loss(evaluation.prices())))
+            if inside
+            else None,
             name=name,
         )
         return display.plot(ax, references=references, **kwargs)
 
     @classmethod
+    @warns_once
     def from_path(
         cls,
         estimators: Sequence[Any],
@@ -269,17 +260,17 @@ class CostCurveDisplay:
         display : CostCurveDisplay
             The drawn display.
         """
-        trials = path_trials(estimators, X, y, Z, sample_weight)
-        if option is not None or hasattr(trials[0].model, "route"):
-            option = _varied_option(trials[0].model, option)
-        trials.sort(key=lambda trial: _place(trial.model, option))
-        bills = [trial.prices(innermost(trial.model).c) for trial in trials]
-        fixed = [_fixed(trial, option) for trial in trials]
-        mean, never = trials[0].mean, [own.pop(NEVER) for own in fixed if NEVER in own]
+        evaluations = path_evaluations(estimators, X, y, Z, sample_weight)
+        if option is not None or evaluations[0].policy.one_purchase:
+            option = _varied_option(evaluations[0].policy, option)
+        evaluations.sort(key=lambda evaluation: _place(evaluation.policy, option))
+        bills = [evaluation.prices(evaluation.policy.price_list.c) for evaluation in evaluations]
+        fixed = [_fixed(evaluation, option) for evaluation in evaluations]
+        mean, never = evaluations[0].mean, [own.pop(NEVER) for own in fixed if NEVER in own]
         always = [outcome for own in fixed for outcome in own.values()]
         display = cls(
-            prices=np.array([_place(trial.model, option) for trial in trials]),
-            risk=np.array([mean(t.run().loss(b)) for t, b in zip(trials, bills, strict=True)]),
+            prices=np.array([_place(evaluation.policy, option) for evaluation in evaluations]),
+            risk=np.array([mean(t.run().loss(b)) for t, b in zip(evaluations, bills, strict=True)]),
             never_buy=min((mean(outcome.error_cost) for outcome in never), default=np.nan),
             always_buy=np.array(
                 [min((mean(o.loss(b)) for o in always), default=np.nan) for b in bills]
@@ -289,20 +280,20 @@ class CostCurveDisplay:
         return display.plot(ax, references=references, **({"marker": "."} | kwargs))
 
 
-def _varied_option(model: Any, option: Any) -> str:
-    if option is None and len(model.options_) == 1:
-        return model.options_[0]
-    check_choice(option, "option", model.options_)
+def _varied_option(policy: Policy, option: Any) -> str:
+    if option is None and len(policy.schema.options) == 1:
+        return policy.schema.options[0]
+    check_choice(option, "option", policy.schema.options)
     return option
 
 
-def _by_option(cost: Any, model: Any) -> dict[str, Any]:
-    return dict(cost) if isinstance(cost, Mapping) else dict.fromkeys(model.options_, cost)
+def _by_option(cost: Any, policy: Policy) -> dict[str, Any]:
+    return dict(cost) if isinstance(cost, Mapping) else dict.fromkeys(policy.schema.options, cost)
 
 
-def _place(model: Any, option: str | None) -> float:
+def _place(policy: Policy, option: str | None) -> float:
     """Return a model's place on the price axis: an option's price, or the mean of all."""
-    cost = _by_option(getattr(innermost(model), "c", None), model)
+    cost = _by_option(policy.price_list.c, policy)
     prices = list(cost.values()) if option is None else [cost[option]]
     if others := [price for price in prices if not isinstance(price, Real)]:
         raise ValueError(
@@ -312,10 +303,12 @@ def _place(model: Any, option: str | None) -> float:
     return float(np.mean(prices))
 
 
-def _fixed(trial: Trial, option: Any) -> dict[str, Outcome]:
-    is_star = hasattr(trial.model, "route")
-    paths = [[trial.model.options_.index(option)]] if is_star else trial.main_paths()
-    return fixed_policies(trial, paths)
+def _fixed(evaluation: Evaluation, option: Any) -> dict[str, Outcome]:
+    is_star = evaluation.policy.one_purchase
+    paths = (
+        [[evaluation.policy.schema.options.index(option)]] if is_star else evaluation.main_paths()
+    )
+    return fixed_policies(evaluation, paths)
 
 
 def _read_prices(prices: Any) -> Floats:

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit
 
 from .._data.arrays import as_finite
 from .._data.checks import check_choice, read_labels, read_weights
 from .._data.vectors import common_length, same_labels
-from .._estimators.unwrap import unwrap
+from .._data.warn import warns_once
+from .._training.evaluation import Evaluation, Outcome
 from .._typing import Floats, Table
-from ..metrics._trial import Outcome, Trial, has_classes
-from ._plotting import REFERENCE, as_percent, check_two_stage, get_axes, line_style
+from ._curve import CurveDisplay
+from ._plotting import REFERENCE, as_percent, check_two_stage
 from ._references import by_route, pick
 from ._statistics import running_totals
 
@@ -27,7 +29,7 @@ def _curve(
     return totals[:, 0], share @ first + totals[:, 1]
 
 
-class DeferralCurveDisplay:
+class DeferralCurveDisplay(CurveDisplay):
     """Accuracy, or the loss, against the share of rows deferred.
 
     The curve defers rows in the router's order, from none to all. The straight line between
@@ -89,52 +91,28 @@ class DeferralCurveDisplay:
         self.confidence_curve = confidence_curve
         self.name = name
 
-    def plot(
-        self, ax: Any = None, *, name: str | None = None, references: bool = True, **kwargs: Any
-    ) -> "DeferralCurveDisplay":
-        """Draw the curve.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. By default in a new figure.
-        name : str, default=None
-            The curve's name in the legend, in place of the stored one.
-        references : bool, default=True
-            Whether to draw deferral at random and by confidence too.
-        **kwargs : dict
-            Passed to matplotlib's ``plot`` for the curve.
-
-        Returns
-        -------
-        display : DeferralCurveDisplay
-            This display.
-        """
+    def _points(self) -> tuple[Floats, Floats]:
         heights = self.loss if self.accuracy is None else self.accuracy
         if heights is None:
             raise ValueError("There is no curve to draw. Pass accuracy or loss.")
-        ax = get_axes(ax, self)
-        label = name or self.name or "model"
-        style = line_style({"label": label, "linewidth": 2}, kwargs)
-        (self.line_,) = ax.plot(self.share_deferred, heights, **style)
+        return self.share_deferred, heights
+
+    def _finish(self, ax: Any, label: str, references: bool) -> None:
         if self.operating_point is not None:
-            share, accuracy = self.operating_point
-            dot = {"color": self.line_.get_color(), "markersize": 9, "markeredgecolor": "white"}
-            ax.plot(share, accuracy, "o", label=f"{label} defers {share:.0%}", **dot)
+            self._mark(self.operating_point, f"{label} defers {self.operating_point[0]:.0%}")
         if references:
             if self.confidence_curve is not None:
                 ax.plot(*self.confidence_curve, "--", label="least confident first", **REFERENCE)
-            ends = [heights[0], heights[-1]]
+            ends = np.take(self._points()[1], [0, -1])
             ax.plot([0, 1], ends, ":", label="at random", **REFERENCE)
         is_loss = self.accuracy is None
         ax.set(xlabel="Share deferred", ylabel="Mean loss" if is_loss else "Accuracy")
         for axis in [ax.xaxis] if is_loss else [ax.xaxis, ax.yaxis]:
             as_percent(axis)
         ax.legend(loc="upper right" if is_loss else "lower right")
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
 
     @classmethod
+    @warns_once
     def from_estimator(
         cls,
         estimator: Any,
@@ -183,28 +161,29 @@ class DeferralCurveDisplay:
             The drawn display.
         """
         check_choice(metric, "metric", ("auto", "accuracy", "loss"))
-        check_two_stage(unwrap(estimator).model, cls)
-        trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
-        model, weight, own, stops = trial.model, trial.weight, trial.run(), by_route(trial)
-        if metric == "accuracy" and not has_classes(trial.task):
+        check_two_stage(estimator, cls)
+        evaluation = Evaluation(estimator, X, y, Z, sample_weight).check_complete()
+        weight, own, stops = evaluation.weight, evaluation.run(), by_route(evaluation)
+        if metric == "accuracy" and evaluation.task.classes is None:
             raise ValueError('A regressor has no accuracy. Use metric="loss".')
         if metric == "auto":
-            counts_errors = has_classes(trial.task) and not callable(model.cost_matrix_)
+            task = evaluation.task
+            counts_errors = task.classes is not None and not callable(task.error_costs)
             metric = "accuracy" if counts_errors else "loss"
 
         def heights(outcome: Outcome) -> np.ndarray:
-            return outcome.error_cost if metric == "loss" else outcome.decision == trial.truth
+            return outcome.error_cost if metric == "loss" else outcome.decision == evaluation.truth
 
-        route = model.route(trial.table)
-        preferred = model.route_proba(trial.table)[:, 1:].argmax(axis=1) + 1
-        ends = heights(stops[0]), heights(pick(trial, stops, np.where(route > 0, route, preferred)))
-        share, curve = _curve(model.defer_proba(trial.table), *ends, weight)
+        route, log_odds = 1 + evaluation.step(0).choice(), evaluation.step(0).log_odds
+        route = np.where(route > 0, route, log_odds.argmax(axis=1) + 1)
+        ends = heights(stops[0]), heights(pick(evaluation, stops, route))
+        share, curve = _curve(expit(log_odds.max(axis=1)), *ends, weight)
         display = cls(
             share_deferred=share,
             accuracy=curve if metric == "accuracy" else None,
             loss=curve if metric == "loss" else None,
-            operating_point=(trial.mean(own.buys), trial.mean(heights(own))),
-            confidence_curve=_curve(trial.doubt(stops[0]), *ends, weight),
+            operating_point=(evaluation.mean(own.buys), evaluation.mean(heights(own))),
+            confidence_curve=_curve(evaluation.uncertainty(stops[0]), *ends, weight),
             name=name,
         )
         return display.plot(ax, references=references, **kwargs)

@@ -1,24 +1,23 @@
 """Why a row buys what it buys."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch
 
-from .._data.shelf import Shelf
 from .._data.tables import is_frame, is_pandas
-from .._engine.loop import Trace, walk
-from .._estimators.acquisition import Errand
-from .._estimators.unwrap import unwrap
-from .._learners.view import View
+from .._data.warn import warns_once
+from .._policy.acquisition import open_book
+from .._policy.batch import Batch
+from .._policy.loop import Visit, walk
+from .._policy.policy import policy_of
 from .._tasks.classes import softmax
-from .._tasks.dear_miss import DearMiss
-from .._typing import Bools, Floats, Ints, Table
-from ..metrics._trial import has_classes, innermost
+from .._typing import Table
 from ._text import align, money_format
 
-_SHOWN_CLASSES = 3
+#: The text shows so many classes and candidates. Beyond so many steps, each gets only a line.
+_SHOWN_CLASSES, _SHOWN_CANDIDATES, _SHOWN_STEPS = 3, 5, 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,8 +33,11 @@ class Explanation:
         for step in self.steps:
             amounts += [step.expected_loss, *step.saving.values(), *step.price.values()]
         money, lines = money_format(amounts), []
-        for number, step in enumerate(self.steps, start=1):
-            seen = ", ".join(map(str, step.seen))
+        n_brief = len(self.steps) - 1 if len(self.steps) > _SHOWN_STEPS else 0
+        if n_brief:
+            lines += _in_brief(self.steps[:n_brief], money)
+        for number, step in enumerate(self.steps[n_brief:], start=1 + n_brief):
+            seen = "all of those" if n_brief else ", ".join(map(str, step.seen))
             lines.append(
                 f"Step {number}, " + (f"knowing {seen}" if seen else "before any purchase")
             )
@@ -54,6 +56,32 @@ def _answer(step: Bunch) -> str:
     return f"{step.prediction:,.6g}" if is_number else str(step.prediction)
 
 
+def _offer(step: Bunch, group: Any, money: str) -> list[str]:
+    saving, price = step.saving[group], step.price[group]
+    return [
+        "not estimated" if np.isnan(saving) else f"{saving:{money}}",
+        f"{price:{money}}" if price < np.inf else "over the cap",
+    ]
+
+
+def _best_candidates(step: Bunch) -> list[Any]:
+    if len(groups := list(step.price)) <= _SHOWN_CANDIDATES:
+        return groups
+    net = {group: np.nan_to_num(step.saving[group]) - step.price[group] for group in groups}
+    return sorted(groups, key=lambda g: (g != step.choice, -net[g]))[:_SHOWN_CANDIDATES]
+
+
+def _in_brief(steps: list[Bunch], money: str) -> list[str]:
+    table = [["Step", "best answer", "expected loss", "buys", "expected saving", "price"]]
+    for number, step in enumerate(steps, start=1):
+        state = ["-", "-"]
+        if step.prediction is not None:
+            chance = f" ({step.belief[step.prediction]:.0%})" if step.belief else ""
+            state = [_answer(step) + chance, f"{step.expected_loss:{money}}"]
+        table.append([str(number), *state, str(step.choice), *_offer(step, step.choice, money)])
+    return align(table)
+
+
 def _describe(step: Bunch, money: str) -> list[str]:
     lines = []
     if step.belief is not None:
@@ -63,13 +91,12 @@ def _describe(step: Bunch, money: str) -> list[str]:
         loss = f"{step.expected_loss:{money}}"
         lines.append(f"Best answer now: {_answer(step)}, at an expected loss of {loss}.")
     table = [["Candidate", "expected saving", "price"]]
-    for group, price in step.price.items():
-        saving = (
-            "not estimated" if np.isnan(step.saving[group]) else f"{step.saving[group]:{money}}"
-        )
-        table.append([str(group), saving, f"{price:{money}}" if price < np.inf else "over the cap"])
+    shown = _best_candidates(step)
+    table += [[str(group), *_offer(step, group, money)] for group in shown]
     if step.price:
         lines += align(table)
+    if more := len(step.price) - len(shown):
+        lines.append(f"... and {more} more, which pay less.")
     if step.choice is not None:
         forced = step.prediction is not None and step.saving[step.choice] < step.price[step.choice]
         return [*lines, f"Buy {step.choice}{', to keep a limit on the model' * forced}."]
@@ -80,13 +107,16 @@ def _describe(step: Bunch, money: str) -> list[str]:
     return [*lines, "Stop: no purchase is worth its price."]
 
 
+@warns_once
 def explain_purchases(
     estimator: Any, row: Any, *, bought: Any = None, costly_features: Any = None
 ) -> Explanation:
     """Tell, step by step, why a model buys what it buys for one row.
 
     The steps are the model's own reasoning and need no true answer. They end where the model
-    stops, or at the first purchase whose result the row does not hold.
+    stops, or at the first purchase whose result the row does not hold. A stage estimates the loss
+    and a router the saving, so a decisive test can seem to save a little more than there is to
+    lose. The text shows a step's five best candidates, and of a long path one line a step.
 
     Parameters
     ----------
@@ -128,57 +158,39 @@ def explain_purchases(
     >>> [step.choice for step in explain_purchases(model, X[72]).steps]
     ['petals', None]
     """
-    errand = Errand(unwrap(estimator), _as_one_row(row), bought, costly_features)
-    model, shelf = errand.model, errand.shelf
-    graph, task, names = model._graph, model._task(shelf.cheap), model.groups_
-    prices = replace(model._prices(shelf.cheap, model._cost_), paid=errand.bought)
-    own, steps, seen = model._visitor(shelf, prices), list[Bunch](), list[Any]()
-
-    def visit(node: int, rows: Ints) -> tuple[Floats, Floats]:
-        output, advantage = own(node, rows)
-        groups = list(graph.edges[node])
-        candidates = [names[group] for group in groups]
-        ahead = prices.ahead(graph.nodes[node], groups)[0].tolist()
-        step = Bunch(seen=tuple(seen), belief=None, prediction=None, expected_loss=np.nan)
-        if node or not graph.must_buy:
-            so_far = Trace(np.array([node]), output, errand.bought, np.array([-1]))
-            decision = model._decide(shelf.cheap, so_far)
-            step.prediction = model._answers(decision).tolist()[0]
-            step.expected_loss = float(task.unit * task.expected_loss(output, decision)[0])
-        if has_classes(task):
-            step.belief = dict(zip(task.classes.tolist(), softmax(output)[0].tolist(), strict=True))
-        step.saving = dict(zip(candidates, _savings(model, shelf, node).tolist(), strict=True))
-        step.price, step.choice = dict(zip(candidates, ahead, strict=True)), None
-        steps.append(step)
-        return output, advantage
-
-    def buy(group: int, rows: Ints) -> Bools:
-        steps[-1].choice = names[group]
-        # A fixed model that reveals no columns has no result to wait for.
-        reveals = errand.layout.costly[model.options_[group]].width
-        came = errand._get(None if reveals else lambda *_: None, group, rows)
-        seen.extend([names[group]] * int(came[0]))
-        return came
-
-    trace = walk(graph, 1, visit, buy, errand.paid)
-    lacking = int(trace.lacking[0])
-    waiting_for = names[lacking] if lacking >= 0 and not errand.paid[0, lacking] else None
-    bill = model._prices(shelf.cheap, model._price(), "price").spend(trace.bought)
-    return Explanation(steps, float(bill[0]), waiting_for)
+    policy = policy_of(estimator)
+    book = open_book(policy, _as_one_row(row), bought, costly_features=costly_features)
+    batch, names = book.batch, policy.groups
+    # A fixed model that reveals no columns has no result to wait for.
+    blind = np.array([not header.width for header in policy.schema.costly.values()], dtype=bool)
+    for group in np.flatnonzero(blind).tolist():
+        batch.purchased.put(group, np.arange(1), np.empty((1, 0)))
+    has, paid = book.trace.has | blind, book.trace.bought[0]
+    retry = paid & policy.task.must_buy
+    trace = walk(batch.start(), policy.graph, batch.step, lambda g, rows: has[rows, g], retry)
+    lacking, seen, steps = int(trace.lacking[0]), list[Any](), []
+    for visit in trace.visits:
+        steps.append(_step(batch, visit, seen))
+        seen += [names[group] for group in visit.choice if group >= 0 and trace.has[0, group]]
+    waiting_for = names[lacking] if lacking >= 0 and not paid[lacking] else None
+    return Explanation(steps, float(batch.bills.spend(trace.bought)[0]), waiting_for)
 
 
-def _savings(model: Any, shelf: Shelf, node: int) -> Floats:
-    """Return what the router of a node expects each edge to save, in the user's money."""
-    policy: Any = getattr(innermost(model), "_policy_", None)
-    seen, task, row = model._graph.nodes[node], model._task(shelf.cheap), np.arange(1)
-    ((_, inputs),) = shelf.inputs(seen, row)
-    if (own := getattr(model, "_rerouting_", None)) and node in own.routers:
-        # A recall guarantee has routers of its own, for which a miss is dearer.
-        view = View(model._visitor(shelf)(node, row)[0], own.columns(seen, inputs))
-        return task.unit * own.routers[node].gain(view, DearMiss.of(task, own.label, own.extra))[0]
-    if policy is None or not hasattr(policy.routers.get(node), "gain"):
-        return np.full(len(model._graph.edges[node]), np.nan)
-    return task.unit * policy.routers[node].gain(policy.stages[node](inputs), task)[0]
+def _step(batch: Batch, visit: Visit, seen: list[Any]) -> Bunch:
+    task, names, step = batch.task, batch.policy.groups, visit.step
+    offers = {names[g]: k for k, g in enumerate(step.groups) if names[g] not in seen}
+    told = Bunch(seen=tuple(seen), belief=None, prediction=None, expected_loss=np.nan)
+    if not step.forced:
+        decision = batch.decide(step.output)
+        told.prediction = task.answers(decision).tolist()[0]
+        told.expected_loss = float(task.unit * task.expected_loss(step.output, decision)[0])
+    if task.classes is not None:
+        proba = softmax(step.output)[0]
+        told.belief = dict(zip(task.classes.tolist(), proba.tolist(), strict=True))
+    told.saving = {name: float(step.saving[0, k]) for name, k in offers.items()}
+    told.price = {name: float(step.price[0, k]) for name, k in offers.items()}
+    told.choice = [*names, None][visit.choice[0]]
+    return told
 
 
 def _as_one_row(row: Any) -> Table:

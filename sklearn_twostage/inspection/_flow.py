@@ -1,22 +1,23 @@
 """A flow chart of the paths that rows take."""
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._data.checks import check_number
-from .._typing import Bools, Floats, Ints, Table
-from ..metrics._trial import Trial, has_classes
+from .._data.warn import warns_once
+from .._training.evaluation import Evaluation
+from .._typing import Floats, Table
 from ._plotting import get_axes
 from ._text import money_format
 
 #: The height of a box, which is also the width of the band of all rows, in lines of the chart.
 _BOX_HEIGHT = 0.62
-#: In inches: a character, the gap between boxes, a column of figures, and a line of the chart.
-_CHARACTER, _GAP, _COLUMN, _LINE = 0.085, 0.55, 0.85, 0.68
+#: In inches: a character, the gap between boxes, a column of figures, a line of the chart, and the
+#: label of paths that are drawn together.
+_CHARACTER, _GAP, _COLUMN, _LINE, _LABEL = 0.085, 0.55, 0.85, 0.68, 1.9
 
 
 @dataclass
@@ -37,6 +38,15 @@ class _Box:
     @property
     def n_lines(self) -> int:
         return sum(bool(box.stopping) + bool(box.rare) for box, _ in self.walk())
+
+
+class _Branch(NamedTuple):
+    """A purchase that may get a box."""
+
+    share: float
+    parent: _Box
+    box: _Box
+    depth: int
 
 
 class PurchaseFlowDisplay:
@@ -96,7 +106,9 @@ class PurchaseFlowDisplay:
         self.error = error
         self.loss = loss
 
-    def plot(self, ax: Any = None, *, min_share: float = 0.01) -> "PurchaseFlowDisplay":
+    def plot(
+        self, ax: Any = None, *, min_share: float = 0.01, max_depth: int = 6, max_lines: int = 14
+    ) -> "PurchaseFlowDisplay":
         """Draw the chart.
 
         Parameters
@@ -105,6 +117,10 @@ class PurchaseFlowDisplay:
             Where to draw. By default in a new figure, of a size that suits the chart.
         min_share : float, default=0.01
             A purchase that fewer rows reach gets no box. Its paths are drawn together.
+        max_depth : int, default=6
+            The most purchases in a row that get a box.
+        max_lines : int, default=14
+            The most lines of the chart. The purchases that most rows reach get their boxes first.
 
         Returns
         -------
@@ -112,12 +128,15 @@ class PurchaseFlowDisplay:
             This display.
         """
         check_number(min_share, "min_share", at_least=0, at_most=1)
-        root = self._tree("all rows", list(range(len(self.paths))), 0, min_share)
+        check_number(max_depth, "max_depth", integer=True, at_least=1)
+        check_number(max_lines, "max_lines", integer=True, at_least=2)
+        root = self._tree(min_share, max_depth, max_lines)
         boxes, columns = list(root.walk()), self._columns()
         widths = np.zeros(1 + max(depth for _, depth in boxes))
         for box, depth in boxes:
             widths[depth] = max(widths[depth], _CHARACTER * max(len(str(box.name)), 5) + 0.25)
         lefts = np.r_[0, np.cumsum(widths + _GAP)]
+        lefts[-1] += _LABEL * any(len(box.rare) > 1 for box, _ in boxes)
         right = lefts[-1] + _COLUMN * len(columns)
         own_figure, ax = ax is None, get_axes(ax, self)
         if own_figure:
@@ -138,14 +157,14 @@ class PurchaseFlowDisplay:
             ways: list[_Box | list[int]] = [box.stopping, *box.next, box.rare]
             for way in filter(None, ways):
                 width = _BOX_HEIGHT * self._share(way.paths if isinstance(way, _Box) else way)
-                start, bend, top = top + width / 2, lefts[depth + 1], top + width
+                start, bend, top = top + width / 2, edge + _GAP, top + width
                 if isinstance(way, _Box):
                     _band(ax, (edge, bend, bend), start, line, width, colors[way.name])
                     draw(way, depth + 1, line)
                     line += way.n_lines
                     continue
                 _band(ax, (edge, bend, lefts[-1]), start, line, width, "0.6")
-                label = "stop" if way is box.stopping else "buy more"
+                label = "stop" if way is box.stopping else self._rest(way, depth)
                 above = line - width / 2 - 0.03
                 ax.text(lefts[-1], above, label, ha="right", va="bottom", color="0.4", size="small")
                 figures(way, line)
@@ -165,19 +184,42 @@ class PurchaseFlowDisplay:
     def _share(self, paths: list[int]) -> float:
         return float(np.take(self.share, paths).sum())
 
-    def _tree(self, name: Any, paths: list[int], depth: int, min_share: float) -> _Box:
-        box, by_group = _Box(name, paths), dict[Any, list[int]]()
-        for k in paths:
-            if len(self.paths[k]) == depth:
-                box.stopping.append(k)
-            else:
-                by_group.setdefault(self.paths[k][depth], []).append(k)
-        for group, own in sorted(by_group.items(), key=lambda item: -self._share(item[1])):
-            if self._share(own) < min_share:
-                box.rare += own
-            else:
-                box.next.append(self._tree(group, own, depth + 1, min_share))
-        return box
+    def _tree(self, min_share: float, max_depth: int, max_lines: int) -> _Box:
+        """Give a box to one purchase after another, the busiest first, while there is room."""
+        root = self._new_box("all rows", list(range(len(self.paths))), 0)
+        waiting = self._branches(root, 0)
+        while waiting:
+            waiting.sort(key=lambda branch: branch.share)
+            share, parent, box, depth = waiting.pop()
+            rest = sorted(set(parent.rare) - set(box.paths))
+            n_lines = root.n_lines + box.n_lines - (not rest)
+            if share >= min_share and depth <= max_depth and n_lines <= max_lines:
+                parent.rare, parent.next = rest, [*parent.next, box]
+                waiting += self._branches(box, depth)
+            elif share >= min_share and depth <= max_depth:
+                max_lines = root.n_lines  # a smaller purchase must not take this one's room
+        return root
+
+    def _new_box(self, name: Any, paths: list[int], depth: int) -> _Box:
+        stopping = [k for k in paths if len(self.paths[k]) == depth]
+        return _Box(name, paths, stopping, [k for k in paths if len(self.paths[k]) > depth])
+
+    def _branches(self, box: _Box, depth: int) -> list[_Branch]:
+        by_group = dict[Any, list[int]]()
+        for k in box.rare:
+            by_group.setdefault(self.paths[k][depth], []).append(k)
+        return [
+            _Branch(self._share(own), box, self._new_box(group, own, depth + 1), depth + 1)
+            for group, own in by_group.items()
+        ]
+
+    def _rest(self, paths: list[int], depth: int) -> str:
+        """Describe the paths that are drawn together."""
+        if len(paths) == 1:
+            return "buy more"
+        more = [len(self.paths[k]) - depth for k in paths]
+        count = f"{min(more)}" + f" to {max(more)}" * (min(more) < max(more))
+        return f"buy {count} more, on {len(paths):,} paths"
 
     def _columns(self) -> dict[str, Floats]:
         known = {"rows": self.share, "spend": self.spend, "error": self.error, "loss": self.loss}
@@ -191,6 +233,7 @@ class PurchaseFlowDisplay:
         return cells
 
     @classmethod
+    @warns_once
     def from_estimator(
         cls,
         estimator: Any,
@@ -200,6 +243,8 @@ class PurchaseFlowDisplay:
         Z: Any = None,
         sample_weight: Any = None,
         min_share: float = 0.01,
+        max_depth: int = 6,
+        max_lines: int = 14,
         ax: Any = None,
     ) -> "PurchaseFlowDisplay":
         """Draw the paths that a fitted model leads some rows along.
@@ -218,6 +263,10 @@ class PurchaseFlowDisplay:
             Weights of the rows.
         min_share : float, default=0.01
             A purchase that fewer rows reach gets no box. Its paths are drawn together.
+        max_depth : int, default=6
+            The most purchases in a row that get a box.
+        max_lines : int, default=14
+            The most lines of the chart. The purchases that most rows reach get their boxes first.
         ax : matplotlib Axes, default=None
             Where to draw. By default in a new figure, of a size that suits the chart.
 
@@ -226,26 +275,17 @@ class PurchaseFlowDisplay:
         display : PurchaseFlowDisplay
             The drawn display.
         """
-        trial = Trial(estimator, X, y, Z, sample_weight, needs_y=False)
-        model, shelf, weight = trial.model, trial.shelf, trial.weight
-        prices, turns = trial.prices(), np.zeros((shelf.n_rows, trial.graph.n_groups), dtype=int)
-
-        def buy(group: int, rows: Ints) -> Bools:
-            turns[rows, group] = turns[rows].max(axis=1) + 1
-            return shelf.buy(group, rows)
-
-        recording = copy(shelf)
-        recording.buy = buy
-        trace = model._walk(recording)
-        model._check_complete(shelf, trace.lacking if y is not None else model._held_up(trace))
+        evaluation = Evaluation(estimator, X, y, Z, sample_weight, needs_y=False)
+        prices, weight = evaluation.prices(), evaluation.weight
+        trace = evaluation.batch.replay(needs_answers=y is not None)
         values = {"spend": prices.spend(trace.bought)}
-        if y is not None and has_classes(trial.task):
-            values["error"] = 1.0 * (trial.judge(trace).decision != trial.truth)
+        if y is not None and evaluation.task.classes is not None:
+            values["error"] = 1.0 * (evaluation.judge(trace).decision != evaluation.truth)
         elif y is not None:
-            values["loss"] = trial.judge(trace).error_cost
+            values["loss"] = evaluation.judge(trace).error_cost
         counted = weight > 0
-        distinct, path = np.unique(turns[counted], axis=0, return_inverse=True)
-        names, mass = model.groups_, np.bincount(path.ravel(), weight[counted])
+        distinct, path = np.unique(trace.paths()[counted], axis=0, return_inverse=True)
+        names, mass = evaluation.policy.groups, np.bincount(path.ravel(), weight[counted])
         display = cls(
             paths=[tuple(names[g] for g in np.argsort(turn) if turn[g]) for turn in distinct],
             share=mass / mass.sum(),
@@ -254,7 +294,7 @@ class PurchaseFlowDisplay:
                 for k, v in values.items()
             },
         )
-        return display.plot(ax, min_share=min_share)
+        return display.plot(ax, min_share=min_share, max_depth=max_depth, max_lines=max_lines)
 
 
 def _percent(share: float) -> str:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from textwrap import fill
 from typing import Any
 
@@ -11,13 +11,21 @@ from sklearn.base import clone
 from sklearn.utils import Bunch, check_random_state
 
 from .._data.checks import check_number
-from .._estimators.caller_rows import CallerRows
+from .._data.fit_arguments import FitArguments
+from .._data.pipelines import transform, unwrap
+from .._data.warn import warns_once
 from .._estimators.path import cost_path
-from .._estimators.unwrap import unwrap
-from .._learners.foreign import seeded_clone
+from .._estimators.wrapper import Wrapper
+from .._policy.loop import Trace
+from .._policy.policy import policy_of
+from .._policy.step import Step
+from .._rules.loss import PriceFactor
+from .._stages.user_estimators import seeded_clone
+from .._training.evaluation import Evaluation
 from .._typing import Cost, Floats, Ints, Table
-from ..metrics._interval import mean_interval
-from ..metrics._trial import Trial, has_classes, innermost
+from ..metrics._draws import draws_of, own_columns, read_groups
+from ..metrics._row_costs import RowCosts
+from ._figures import named
 from ._report import import_pandas
 from ._text import align, money_format, with_interval
 
@@ -40,6 +48,7 @@ class GroupValues:
     fees: float
     method: str
     confidence: float
+    unanswered: dict[Any, float] = field(default_factory=dict)
 
     def to_frame(self) -> Any:
         """Return a pandas frame with one line for each group."""
@@ -58,11 +67,18 @@ class GroupValues:
             table.append(["shared fees", "", f"{self.fees:{money}}", ""])
         lines = [f"Costly groups of a model whose risk is {self.risk:{money}} a row", ""]
         lines += [*align(table), ""] if used else []
+        for name, share in self.unanswered.items():
+            warning = (
+                f"{name} is indispensable: without it, {share:.1%} of the rows get no answer. They "
+                "count as the worst loss."
+            )
+            lines.append(fill(warning, 88))
         if unused := [str(name) for name in self.groups if name not in used]:
             lines.append(fill(f"Never bought: {', '.join(unused)}.", 88))
         return "\n".join(lines + [fill(_METHODS[self.method], 88)] * bool(used))
 
 
+@warns_once
 def group_values(
     estimator: Any,
     X: Table,
@@ -71,6 +87,7 @@ def group_values(
     Z: Any = None,
     train: tuple[Any, ...] | Mapping[str, Any] | None = None,
     price: Cost | None = None,
+    groups: Any = None,
     sample_weight: Any = None,
     confidence: float = 0.95,
 ) -> GroupValues:
@@ -102,11 +119,13 @@ def group_values(
         learn from fewer rows, and so understate a group that takes many rows to learn from.
     price : float, callable or dict, default=None
         What the groups are charged. By default the model's ``price``, or else its ``c``.
+    groups : str or array-like of shape (n_samples,), default=None
+        The name of a column of X, or one value a row, which is the same for rows that depend on
+        one another, such as a patient's visits. Exact copies are found without it.
     sample_weight : array-like of shape (n_samples,), default=None
         How much each row of X matters.
     confidence : float, default=0.95
         The level of the intervals. They are paired, and leave out the variation from training.
-        They are too narrow if only a handful of rows get another answer without the group.
 
     Returns
     -------
@@ -115,7 +134,8 @@ def group_values(
         group to its ``share_bought``, ``spend``, ``risk_rise``, ``risk_rise_low`` and
         ``risk_rise_high``, as means over all rows; a group that no row buys has zeros. ``risk``
         is the model's, ``fees`` is the mean of the shared fees, and ``method`` is "barred",
-        "refitted" or "cross-validated".
+        "refitted" or "cross-validated". ``unanswered`` holds, for each model that a router can't
+        do without, the share of rows that would get no answer.
 
     Examples
     --------
@@ -128,39 +148,58 @@ def group_values(
     ['share_bought', 'spend', 'risk_rise', 'risk_rise_low', 'risk_rise_high']
     """
     check_number(confidence, "confidence", above=0, below=1)
-    trial = Trial(estimator, X, y, Z, sample_weight).check_complete()
-    prices, outcome = trial.prices(price), trial.run()
+    given, X = X, own_columns(policy_of(estimator), X)
+    evaluation = Evaluation(estimator, X, y, Z, sample_weight).check_complete()
+    draws = draws_of(evaluation, read_groups(groups, given, evaluation.n_rows))
+    prices, outcome = evaluation.prices(price), evaluation.run()
     bought, spend = outcome.trace.bought, prices.own * outcome.trace.bought
-    used = np.flatnonzero(trial.weight @ bought).tolist()
-    if hasattr(trial.model, "route") or not used:
-        method, losses = "barred", np.array([_barred(trial, g, price) for g in [-1, *used]])
+    used = np.flatnonzero(evaluation.weight @ bought).tolist()
+    table, models = transform(evaluation.policy.steps, X), _nested_models(estimator)
+    # A model that keeps a loss pays any price for a group, and may not keep it without.
+    if evaluation.policy.one_purchase or evaluation.policy.has_rule(PriceFactor) or not used:
+        method, costs = "barred", np.array([_barred(evaluation, g, price) for g in [-1, *used]])
     elif train is not None:
-        training = _read_training_rows(estimator, train)
-        models = _refits(trial, training, used)
-        method, losses = "refitted", _losses(models, trial.table, y, Z, price)
+        refits = _refits(models, _read_training_rows(estimator, train), used)
+        method, costs = "refitted", _costs(refits, used, table, y, Z, price)
     else:
-        method, losses = "cross-validated", _cross_validated(trial, Z, sample_weight, used, price)
-    rises = np.zeros((bought.shape[1], len(bought)))
-    rises[used] = losses[1:] - losses[0]
-    groups, ends = {}, ("risk_rise", "risk_rise_low", "risk_rise_high")
-    for group, name in enumerate(trial.model.groups_):
-        groups[name] = Bunch(
-            share_bought=trial.mean(bought[:, group]),
-            spend=trial.mean(spend[:, group]),
-            **dict(zip(ends, mean_interval(rises[group], trial.weight, confidence), strict=True)),
+        rows = FitArguments.read(
+            table,
+            evaluation.y,
+            has_classes=evaluation.task.classes is not None,
+            Z=Z,
+            sample_weight=sample_weight,
+            groups=None if groups is None else draws.clusters,
         )
-    fees = trial.mean(outcome.spend(prices) - spend.sum(axis=1))
-    return GroupValues(groups, trial.mean(outcome.loss(prices)), fees, method, confidence)
+        method, costs = "cross-validated", _cross_validated(models, rows, used, price)
+    own = RowCosts.of(evaluation, outcome, prices)
+    with_all, *others = (replace(own, error_cost=part[0], spend=part[1]) for part in costs)
+    without, names = dict(zip(used, others, strict=True)), evaluation.policy.groups
+    found = {
+        name: Bunch(
+            share_bought=evaluation.mean(bought[:, group]),
+            spend=evaluation.mean(spend[:, group]),
+            **named(
+                "risk_rise", without.get(group, with_all).excess_over(with_all, draws, confidence)
+            ),
+        )
+        for group, name in enumerate(names)
+    }
+    shares = {names[g]: evaluation.mean(part[2]) for g, part in zip(used, costs[1:], strict=True)}
+    unanswered = {name: share for name, share in shares.items() if share}
+    fees = evaluation.mean(own.spend - spend.sum(axis=1))
+    return GroupValues(found, evaluation.mean(own.loss), fees, method, confidence, unanswered)
 
 
-def _barred(trial: Trial, group: int, price: Cost | None) -> Floats:
-    """Return each row's loss if the fitted model may not buy a group."""
+def _barred(evaluation: Evaluation, group: int, price: Cost | None) -> Floats:
+    """Return the rows' error costs, spends, and whether they lack an answer, without a group."""
 
-    def visit(node: int, rows: Ints) -> tuple[Floats, Floats]:
-        output, advantage = trial.visit(node, rows)
-        return output, np.where(np.isin(list(trial.graph.edges[node]), group), -np.inf, advantage)
+    def consult(node: int, rows: Ints, trace: Trace) -> Step:
+        step = evaluation.consult(node, rows, trace)
+        return step.barring(np.isin(step.groups, group))
 
-    return trial.run(visit).loss(trial.prices(price))
+    outcome = evaluation.run(consult)
+    unanswered = evaluation.task.must_buy & ~outcome.buys
+    return np.array([outcome.error_cost, outcome.spend(evaluation.prices(price)), unanswered])
 
 
 def _read_training_rows(estimator: Any, train: Any) -> dict[str, Any]:
@@ -171,48 +210,54 @@ def _read_training_rows(estimator: Any, train: Any) -> dict[str, Any]:
             "train must be the training rows as (X, y) or (X, Z, y), or a dict of the arguments "
             f"of fit with the keys 'X' and 'y'; got a {type(train).__name__}."
         )
-    return {**train, "X": unwrap(estimator).transform(train["X"])}
+    return {**train, "X": transform(policy_of(estimator).steps, train["X"])}
 
 
-def _refits(trial: Trial, training: dict[str, Any], groups: list[int], **params: Any) -> list[Any]:
+def _nested_models(estimator: Any) -> list[Any]:
+    """Return any wrappers, from the outside in, and then the model that learned the stages."""
+    model = unwrap(estimator).model
+    return [model, *(_nested_models(model.estimator_) if isinstance(model, Wrapper) else ())]
+
+
+def _refits(
+    models: list[Any], training: dict[str, Any], groups: list[int], **params: Any
+) -> list[Any]:
     """Fit the model anew: as it is, and then with each of the groups out of every row's reach."""
-    model, learner = trial.model, innermost(trial.model)
-    own = model._cost_
-    own = dict(own) if isinstance(own, Mapping) else dict.fromkeys(model.options_, own)
-    cs = [own, *(own | {model.options_[g]: _PROHIBITIVE * trial.task.unit} for g in groups)]
-    template = seeded_clone(clone(learner).set_params(price=model._price(), **params), 0)
+    (*wrappers, learner), policy = models, policy_of(models[0])
+    own, options = policy.price_list.c, policy.schema.options
+    own = dict(own) if isinstance(own, Mapping) else dict.fromkeys(options, own)
+    cs = [own, *(own | {options[g]: _PROHIBITIVE * policy.task.unit} for g in groups)]
+    template = seeded_clone(clone(learner).set_params(price=policy.price_list.charged, **params), 0)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*can never pay")
-        if model is learner and not trial.graph.must_buy:  # routers have little to share
+        if not wrappers and not policy.task.must_buy:  # routers have little to share
             return cost_path(template, **training, cs=cs)
-        return [_wrapped(model, clone(template).set_params(c=c)).fit(**training) for c in cs]
+        return [_wrapped(wrappers, clone(template).set_params(c=c)).fit(**training) for c in cs]
 
 
-def _wrapped(model: Any, learner: Any) -> Any:
-    """Return an unfitted model that has the wrappers of ``model`` around another learner."""
-    if not hasattr(model, "_inner_"):
-        return learner
-    params = model.get_params(deep=False) | {"estimator": _wrapped(model._inner_, learner)}
-    return seeded_clone(type(model)(**params), 0)
+def _wrapped(wrappers: list[Any], model: Any) -> Any:
+    """Return unfitted wrappers like these around another model."""
+    for wrapper in reversed(wrappers):
+        params = wrapper.get_params(deep=False) | {"estimator": model}
+        model = seeded_clone(type(wrapper)(**params), 0)
+    return model
 
 
-def _losses(models: list[Any], X: Table, y: Any, Z: Any, price: Cost | None) -> Floats:
-    trials = (Trial(model, X, y, Z, None) for model in models)
-    return np.array([trial.run().loss(trial.prices(price)) for trial in trials])
+def _costs(
+    refits: list[Any], groups: list[int], X: Table, y: Any, Z: Any, price: Cost | None
+) -> Floats:
+    # A price is not enough to keep a group out: a router pays any, if it has no other answer.
+    pairs = zip(refits, [-1, *groups], strict=True)
+    return np.array([_barred(Evaluation(model, X, y, Z, None), g, price) for model, g in pairs])
 
 
 def _cross_validated(
-    trial: Trial, Z: Any, sample_weight: Any, groups: list[int], price: Cost | None
+    models: list[Any], rows: FitArguments, groups: list[int], price: Cost | None
 ) -> Floats:
-    rows = CallerRows.read(
-        trial.table, trial.y, has_classes=has_classes(trial.task), Z=Z, sample_weight=sample_weight
-    )
-    losses = np.zeros((1 + len(groups), len(trial.y)))
+    costs = np.zeros((1 + len(groups), 3, len(rows.weight)))
     for seen, unseen in rows.split(3, check_random_state(0)):
         training, test = rows.take(seen), rows.take(unseen)
-        # The model's own cv may list positions in its training rows.
-        models = _refits(
-            trial, {"X": training.X, "y": training.y, **training.metadata}, groups, cv=3
-        )
-        losses[:, unseen] = _losses(models, test.X, test.y, test.metadata.get("Z"), price)
-    return losses
+        arguments = {"X": training.X, "y": training.y, **training.metadata}
+        refits = _refits(models, arguments, groups, cv=3)  # its own cv may list positions
+        costs[..., unseen] = _costs(refits, groups, test.X, test.y, test.metadata.get("Z"), price)
+    return costs

@@ -1,169 +1,41 @@
-"""Buy costly features through a pipeline, and check that the pipeline allows it."""
+"""Check that a pipeline keeps cheap and costly columns apart."""
 
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from .._data.alignment import in_asked_order
 from .._data.cells import as_category, is_missing
-from .._data.checks import check_choice
 from .._data.filling import blank, fill
 from .._data.header import listing
+from .._data.pipelines import transform
+from .._data.raw_table import locate_costly
 from .._data.tables import (
     as_table,
     column_labels,
     column_values,
     has_any_value,
-    is_frame,
-    is_pandas,
     take_columns,
     take_rows,
 )
-from .._estimators.raw_table import locate_costly
-from .._estimators.unwrap import Unwrapped, cheap_positions, unwrap, unwrap_two_stage
+from .._data.warn import warns_once
+from .._policy.policy import Policy, policy_of
 from .._typing import Bools, Ints, Table
 
-_METHODS = ("predict", "predict_proba", "decision_function")
 _PROBED_ROWS = 1000
 
 
-def predict_on_demand(
-    estimator: Any,
-    X: Table,
-    buy: Callable[[Ints], Table] | Mapping[str, Callable[[Ints], Table]],
-    *,
-    costly_features: Any = None,
-    method: str = "predict",
-) -> np.ndarray:
-    """Buy raw costly features for the deferred rows, and predict through a pipeline.
-
-    What ``buy`` returns goes into a copy of the raw table, so the pipeline's steps treat it
-    as they treated the training data.
-
-    Parameters
-    ----------
-    estimator : estimator
-        A fitted two-stage model, or any nesting of pipelines, fitted searches and frozen
-        estimators that ends in one.
-    X : {frame, array-like, sparse matrix} of shape (n_samples, n_features)
-        The raw table, usually with missing values in its costly columns. A frame may lack
-        these columns. What they hold for a deferred row is replaced by what is bought.
-    buy : callable or dict
-        Called once with the positions of the deferred rows, if there are any. It returns
-        their raw costly columns, one row a position: a frame with these columns, or an array
-        with them in the order of ``costly_features``, by default the model's. With several
-        options, a dict of functions by name.
-    costly_features : column selector or dict, default=None
-        The costly columns of the raw table, in any form that ``TwoStageClassifier`` takes.
-        Needed only if the pipeline's steps rename or combine them.
-    method : {"predict", "predict_proba", "decision_function"}, default="predict"
-        What to return.
-
-    Returns
-    -------
-    result : ndarray of shape (n_samples,) or (n_samples, n_classes)
-        The result of ``method``.
-
-    See Also
-    --------
-    check_pipeline : Check that a pipeline keeps cheap and costly columns apart.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.pipeline import make_pipeline
-    >>> from sklearn.preprocessing import StandardScaler
-    >>> from sklearn_twostage import TwoStageClassifier
-    >>> from sklearn_twostage.inspection import predict_on_demand
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> model = TwoStageClassifier(costly_features=[2, 3], random_state=0)
-    >>> pipeline = make_pipeline(StandardScaler(), model).fit(X, y)
-    >>> sepals, petals = X.iloc[[0, 71], :2], X.iloc[[0, 71], 2:]
-    >>> predict_on_demand(pipeline, sepals, lambda rows: petals.iloc[rows])
-    array([0, 1])
-    """
-    check_choice(method, "method", _METHODS)
-    unwrapped = unwrap_two_stage(estimator, "predict_on_demand", "acquire")
-    model = unwrapped.model
-    sellers = _by_option(buy, model.options_)
-    if not _reads_one_table(model, costly_features):
-        cheap = unwrapped.transform(X)
-        if is_pandas(X) and not is_pandas(cheap):
-            sellers = {option: _by_index(seller, X) for option, seller in sellers.items()}
-        return getattr(model, method)(cheap, Z=sellers or None)
-
-    table, positions = locate_costly(unwrapped, X, costly_features)
-    routes = model.route(unwrapped.transform(table))
-    for route, (option, columns) in enumerate(positions.items(), start=1):
-        rows = np.flatnonzero(routes == route)
-        if len(rows):
-            bought = _read_purchase(_by_index(sellers[option], table)(rows), table, rows, columns)
-            table = fill(table, rows, columns, bought)
-            failed = rows[~has_any_value(bought)]
-            if len(failed):  # the model must get to see that these never came
-                _refuse(_hidden_gaps(unwrapped, take_rows(table, failed), {option: columns}))
-    filled = unwrapped.transform(table)
-    if unwrapped.steps and (model.route(filled) != routes).any():
-        raise ValueError(
-            "The routes changed once the costly features were filled in, so the pipeline leaks "
-            "them into the cheap columns. check_pipeline names the columns."
-        )
-    return getattr(model, method)(filled)
-
-
-def _by_option(buy: Any, options: list[str]) -> dict[str, Any]:
-    sellers = dict(buy) if isinstance(buy, Mapping) else dict.fromkeys(options[:1], buy)
-    if set(sellers) != set(options):
-        raise ValueError(f"buy must be a dict with a function for each of {listing(options)}.")
-    if not all(map(callable, sellers.values())):
-        raise TypeError(
-            "buy must be a function from row positions to their costly columns. If you already "
-            "have the values, put them in X and call predict."
-        )
-    return sellers
-
-
-def _by_index(seller: Callable[[Ints], Table], X: Table) -> Callable[[Ints], Table]:
-    """Match a function's result with the raw table, whose index a pipeline's steps may drop."""
-
-    def buy(rows: Ints) -> Table:
-        result = in_asked_order(seller(rows.copy()), X, rows, "The result of buy")
-        return result.reset_index(drop=True) if is_pandas(result) else result
-
-    return buy
-
-
-def _reads_one_table(model: Any, costly_features: Any) -> bool:
-    if model.costly_features_ is None and costly_features is not None:
+def reads_one_table(policy: Policy, costly_features: Any) -> bool:
+    if policy.schema.positions is None and costly_features is not None:
         raise ValueError(
             "costly_features was passed, but the model was fitted without costly_features, so "
             "it takes every column of its table as cheap. Set costly_features on the model."
         )
-    return model.costly_features_ is not None
+    return policy.schema.positions is not None
 
 
-def _read_purchase(result: Any, table: Table, rows: Ints, columns: Ints) -> Table:
-    name = "The result of buy"
-    bought = as_table(result, name, allow_1d=True, allow_empty=True)
-    if bought.shape != (len(rows), len(columns)):
-        raise ValueError(
-            f"{name} has shape {bought.shape}, but must have one row for each of the {len(rows)} "
-            f"positions and the {len(columns)} costly column(s) {_describe(table, columns)}."
-        )
-    unnamed = is_frame(result) and len(result.shape) == 1 and not result.name
-    if unnamed or not (is_frame(bought) and is_frame(table)):
-        return bought
-    given, wanted = list(bought.columns), [table.columns[j] for j in columns.tolist()]
-    if set(given) != set(wanted):
-        raise ValueError(
-            f"{name} has the columns {listing(given)}, but the costly ones are {listing(wanted)}."
-        )
-    return take_columns(bought, np.array([given.index(label) for label in wanted]))
-
-
+@warns_once
 def check_pipeline(estimator: Any, X: Table, *, costly_features: Any = None) -> None:
     """Raise if a pipeline hides cells that were not bought, or leaks them into cheap columns.
 
@@ -205,12 +77,12 @@ def check_pipeline(estimator: Any, X: Table, *, costly_features: Any = None) -> 
     Traceback (most recent call last):
     ValueError: The step 'simpleimputer' hides cells that were not bought: ...
     """
-    unwrapped = unwrap(estimator)
-    if not _reads_one_table(unwrapped.model, costly_features):
+    policy = policy_of(estimator)
+    if not reads_one_table(policy, costly_features):
         return  # a separate Z never meets the pipeline's steps
-    if not any(map(len, unwrapped.model.costly_features_.values())):
+    if not any(header.width for header in policy.schema.costly.values()):
         return  # fixed models need not reveal any columns
-    table, positions = locate_costly(unwrapped, X, costly_features)
+    table, positions = locate_costly(policy.steps, policy.schema, X, costly_features)
     positions = {option: columns for option, columns in positions.items() if len(columns)}
     bought = [has_any_value(take_columns(table, columns)) for columns in positions.values()]
     for option, rows in zip(positions, bought, strict=True):
@@ -222,7 +94,7 @@ def check_pipeline(estimator: Any, X: Table, *, costly_features: Any = None) -> 
             )
     sample = np.unique(np.concatenate([_spread(np.flatnonzero(rows)) for rows in bought]))
     table = take_rows(table, sample)
-    _refuse(_hidden_gaps(unwrapped, table, positions) + _leaks(unwrapped, table, positions))
+    _refuse(_hidden_gaps(policy, table, positions) + _leaks(policy, table, positions))
 
 
 def _spread(rows: Ints) -> Ints:
@@ -234,13 +106,13 @@ def _refuse(faults: list[str]) -> None:
         raise ValueError("\n".join(dict.fromkeys(faults)))
 
 
-def _hidden_gaps(unwrapped: Unwrapped, table: Table, positions: dict[str, Ints]) -> list[str]:
+def _hidden_gaps(policy: Policy, table: Table, positions: dict[str, Ints]) -> list[str]:
     """Check that an option which was not bought arrives as missing cells."""
     remedy = "Apply it to the cheap columns only, or move it into the model's second_stage."
     faults = []
     for option, columns in positions.items():
         unbought, suspects = blank(table, columns), []
-        for name, step in unwrapped.steps:
+        for name, step in policy.steps:
             try:
                 before, unbought = _count_empty(unbought), step.transform(unbought)
             except (TypeError, ValueError) as error:
@@ -253,7 +125,7 @@ def _hidden_gaps(unwrapped: Unwrapped, table: Table, positions: dict[str, Ints])
                 suspects.append(name)
         else:
             arrived = as_table(unbought, "X")
-            costly = unwrapped.model.costly_features_[option]
+            costly = policy.schema.columns(option)
             filled = [j for j in costly if has_any_value(take_columns(arrived, j[None])).any()]
             if filled:
                 culprit = f"The step {suspects[0]!r}" if suspects else "The pipeline"
@@ -275,14 +147,13 @@ def _count_empty(data: Table) -> int:
     return sum(not has_any_value(column).any() for column in columns)
 
 
-def _leaks(unwrapped: Unwrapped, table: Table, positions: dict[str, Ints]) -> list[str]:
+def _leaks(policy: Policy, table: Table, positions: dict[str, Ints]) -> list[str]:
     """Check that raw costly columns reach only the options that pay for them."""
-    model = unwrapped.model
-    reference = as_table(unwrapped.transform(table), "X")
-    cheap = cheap_positions(model, reference.shape[1])
+    reference = as_table(transform(policy.steps, table), "X")
+    cheap = np.asarray(policy.schema.cheap_positions)
     receivers: dict[str, tuple[Ints, Any]] = {"cheap columns": (cheap, [])}
     for option, raw in positions.items():
-        receivers[f"columns of option {option!r}"] = model.costly_features_[option], raw
+        receivers[f"columns of option {option!r}"] = policy.schema.columns(option), raw
     all_costly = np.unique(np.concatenate(list(positions.values())))
     rows = np.arange(table.shape[0])
     shuffled = take_rows(table, np.roll(rows, 1 + len(rows) // 2))
@@ -291,9 +162,11 @@ def _leaks(unwrapped: Unwrapped, table: Table, positions: dict[str, Ints]) -> li
         unpaid = np.setdiff1d(all_costly, paid_for).astype(np.intp)
         if len(unpaid) == 0:
             continue
-        probes = [unwrapped.transform(fill(table, rows, unpaid, take_columns(shuffled, unpaid)))]
+        probes = [
+            transform(policy.steps, fill(table, rows, unpaid, take_columns(shuffled, unpaid)))
+        ]
         with suppress(TypeError, ValueError):  # _hidden_gaps reports a step that refuses gaps
-            probes.append(unwrapped.transform(blank(table, unpaid)))
+            probes.append(transform(policy.steps, blank(table, unpaid)))
         moved = np.any([_differs(reference, as_table(p, "X"), columns) for p in probes], axis=0)
         if moved.any():
             faults.append(

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from .._policy.policy import Policy, policy_of
+
 #: Yardsticks are grey, so that colour is left for the models.
 REFERENCE = {"color": "0.45", "linewidth": 1.2, "zorder": 1.5}
 
@@ -19,21 +21,19 @@ def get_axes(ax: Any, owner: object) -> Any:
     return plt.subplots(layout="constrained")[1]
 
 
-def check_two_stage(model: Any, display: type) -> None:
-    if not hasattr(model, "route"):
-        raise TypeError(
-            f"{display.__name__} needs a model that buys at most once a row, but this "
-            f"{type(model).__name__} buys step by step. Use PurchaseFlowDisplay to see who buys "
-            "what, or SpendCurveDisplay to see what the spending achieves."
-        )
+def check_two_stage(estimator: Any, display: type) -> Policy:
+    instead = (
+        "PurchaseFlowDisplay to see who buys what, or SpendCurveDisplay to see what the spending "
+        "achieves"
+    )
+    return policy_of(estimator).check_one_purchase(display.__name__, instead)
 
 
-def line_style(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Let the caller's line properties win, also under aliases such as ``lw``."""
-    from matplotlib.cbook import normalize_kwargs
-    from matplotlib.lines import Line2D
-
-    return defaults | normalize_kwargs(given, Line2D)
+def as_text(name: Any) -> str:
+    """Escape a user's name, in which matplotlib would take ``$...$`` for a formula."""
+    text = str(name).replace("$", r"\$")
+    # A legend leaves out a label that starts with an underscore.
+    return "\N{ZERO WIDTH SPACE}" * text.startswith("_") + text
 
 
 def as_percent(axis: Any) -> None:

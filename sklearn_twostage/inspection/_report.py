@@ -1,12 +1,15 @@
 """The result of comparing purchasing policies, as text and as frames."""
 
+import math
 from dataclasses import dataclass
+from itertools import chain
+from textwrap import fill
 from typing import Any
 
 from sklearn.utils import Bunch
 
 from .._data.checks import check_choice
-from ._text import align, money_format, percent, with_interval
+from ._text import align, few_of, money_format, percent, with_interval
 
 NEVER, CASCADE, MODEL = "never buy", "confidence cascade", "model"
 
@@ -21,9 +24,10 @@ class PolicyReport:
     ----------
     policies : dict of str to Bunch
         The figures of ``"never buy"``, ``"always buy"`` (``"always buy <option>"`` for each
-        of several options), ``"confidence cascade"`` and ``"model"``. A ``ModelRouter``
-        has ``"always <model>"`` in place of the first two. Costs are means a row, in the units
-        of the model's prices. Only a classifier has figures that count errors or name classes.
+        of several options), ``"confidence cascade"``, any rivals and ``"model"``. A
+        ``ModelRouter`` has ``"always <model>"`` in place of the first two. Costs are means a row,
+        in the units of the model's prices.
+        Only a classifier has figures that count errors or name classes.
 
         - ``n_rows``: the number of rows.
         - ``error``: the share of wrong predictions.
@@ -39,7 +43,9 @@ class PolicyReport:
         - ``break_even_price``: the mean bill of a row that buys at which these same purchases
           would tie with never buying. NaN if nothing is bought.
         - ``recall``, ``precision``: dicts by class. Recall is the share of a class's rows that
-          are found, and precision the share of its predictions that are right.
+          are found, and precision the share of its predictions that are right. Their intervals
+          are in ``recall_low``, ``recall_high``, ``precision_low`` and ``precision_high``.
+        - ``cases``: a dict of each class's number of rows.
     groups : dict
         For each value of the grouping column, the same as ``policies``. Empty without one.
     rows : Bunch of ndarray of shape (n_samples,)
@@ -47,7 +53,7 @@ class PolicyReport:
         ``" + "``), ``spend``, ``y_true``, ``first_stage_prediction``, ``prediction`` and
         ``error_cost``, and its ``group`` if there are groups. A two-stage model also gives
         ``expected_gain`` (``expected_gain_<option>`` for each of several options), which is
-        NaN unless it has that method. A ``ModelRouter`` has no ``y_true`` and no first stage.
+        NaN unless its router estimates it. A ``ModelRouter`` has no ``y_true`` and no first stage.
         A row that lacks what the model would buy has the prediction from what it has, and an
         ``error_cost`` of NaN.
     confidence : float
@@ -56,6 +62,8 @@ class PolicyReport:
         The index of X, if it had one.
     path : tuple
         The groups that always buying and the cascade take in turn, if a row may buy several.
+    rivals : tuple
+        The names of the rivals among the policies.
 
     Examples
     --------
@@ -75,6 +83,7 @@ class PolicyReport:
     confidence: float
     index: Any = None
     path: tuple[Any, ...] = ()
+    rivals: tuple[str, ...] = ()
 
     @property
     def break_even_price(self) -> float:
@@ -86,33 +95,38 @@ class PolicyReport:
 
         Parameters
         ----------
-        table : {"policies", "groups", "rows", "classes"}, default="policies"
-            One line for each policy, for each group and policy, for each row of X, or for each
-            policy and class.
+        table : {"policies", "groups", "rows", "classes", "group_classes"}, default="policies"
+            One line for each policy, for each group and policy, for each row of X, for each
+            policy and class, or for each group, policy and class.
 
         Returns
         -------
         frame : pandas.DataFrame
-            Its columns are the figures of the attribute of that name. Those of "classes" are
-            ``recall`` and ``precision``, which the other frames leave out.
+            Its columns are the figures of the attribute of that name. Those by class are
+            ``recall`` and ``precision`` with their intervals, and ``cases``.
         """
-        check_choice(table, "table", ("policies", "groups", "rows", "classes"))
-        pd = import_pandas("policies" if table == "classes" else table)
-        if table == "classes":
+        check_choice(table, "table", ("policies", "groups", "rows", "classes", "group_classes"))
+        pd = import_pandas({"classes": "policies", "group_classes": "groups"}.get(table, table))
+        if table.startswith("group") and not self.groups:
+            raise ValueError("This report has no groups. Pass groups to compare_policies.")
+        if table.endswith("classes"):
             if "recall" not in self.policies[MODEL]:
                 raise ValueError("This report has no classes, because the model predicts none.")
-            by_policy = {
-                name: pd.DataFrame({"recall": own.recall, "precision": own.precision})
-                for name, own in self.policies.items()
+            by_group = self.groups if table == "group_classes" else {None: self.policies}
+            cells = {
+                (group, name, label): {k: v[label] for k, v in own.items() if isinstance(v, dict)}
+                for group, policies in by_group.items()
+                for name, own in policies.items()
+                for label in own.cases
             }
-            return pd.concat(by_policy, names=["policy", "class"])
+            index = pd.MultiIndex.from_tuples(cells, names=["group", "policy", "class"])
+            frame = pd.DataFrame(list(cells.values()), index=index)
+            return frame.droplevel("group") if table == "classes" else frame
         if table == "rows":
             return pd.DataFrame(dict(self.rows), index=self.index)
         if table == "policies":
             names = pd.Index(self.policies, name="policy")
             return pd.DataFrame(list(map(_flat, self.policies.values())), index=names)
-        if not self.groups:
-            raise ValueError("This report has no groups. Pass groups to compare_policies.")
         lines = {(g, name): _flat(f) for g, p in self.groups.items() for name, f in p.items()}
         index = pd.MultiIndex.from_tuples(lines, names=["group", "policy"])
         return pd.DataFrame(list(lines.values()), index=index)
@@ -125,7 +139,7 @@ class PolicyReport:
         for name, figures in self.policies.items():
             excess = "" if name == MODEL else _interval(figures, "excess", f"+{cost}")
             basics = _basics(figures, cost).values()
-            table.append([name, *basics, _interval(figures, "risk", cost), excess])
+            table.append([str(name), *basics, _interval(figures, "risk", cost), excess])
         lines = [f"Purchasing policies on {model.n_rows:,} rows", "", *align(table), ""]
         if "uncovered" in model:
             shares = {name: own.uncovered for name, own in self.policies.items()}
@@ -134,17 +148,19 @@ class PolicyReport:
             lines += [f"The log can't judge all rows: not {', '.join(silent)}."] * bool(silent)
             lines.append("")
         if "recall" in model:
-            lines += [*self._class_lines(), ""]
+            lines += [*self._class_lines(level), ""]
         if self.path:
             who = (
                 "Always buying and the cascade take"
                 if NEVER in self.policies
                 else "The cascade calls"
             )
-            lines.append(f"{who} {', '.join(map(str, self.path))}.")
+            lines.append(fill(f"{who} {few_of(self.path, 12)}.", 88))
         lines += self._purchase_lines(cost) if model.share_bought else ["The model buys nothing."]
         if self.groups:
             lines += ["", "The model by group", "", *self._group_lines(cost, level)]
+        if self.groups and "recall" in model:
+            lines += ["", *self._case_lines(level)]
         return "\n".join(lines).rstrip()
 
     def _purchase_lines(self, cost: str) -> list[str]:
@@ -164,16 +180,30 @@ class PolicyReport:
             f"{model.spend / model.share_bought:{cost}} {each}.",
         ]
 
-    def _class_lines(self, limit: int = 10) -> list[str]:
-        model, never = self.policies[MODEL], self.policies[NEVER]
-        table = [["class", "recall", "precision", "recall without buying"]]
+    def _class_lines(self, level: str, limit: int = 10) -> list[str]:
+        model, others = self.policies[MODEL], [NEVER, *self.rivals]
+        titles = ["recall without buying", *(f"recall of {name}" for name in self.rivals)]
+        table = [["class", "cases", f"recall [{level}]", f"precision [{level}]", *titles]]
         for label in list(model.recall)[:limit]:
-            shares = model.recall[label], model.precision[label], never.recall[label]
-            table.append([str(label), *map(percent, shares)])
+            own = (_share(model, name, label) for name in ("recall", "precision"))
+            recalls = (percent(self.policies[name].recall[label]) for name in others)
+            table.append([str(label), f"{model.cases[label]:,}", *own, *recalls])
         return align(table) + _more(len(model.recall) - limit, "classes")
 
+    def _case_lines(self, level: str, limit: int = 20) -> list[str]:
+        """Show each group's cases and recall, for all classes of two or the rarest of more."""
+        cases = self.policies[MODEL].cases
+        labels = sorted(filter(cases.get, cases), key=cases.get)[:2]
+        titles = ([f"cases of {label}", f"recall [{level}]"] for label in labels)
+        table = [["", *chain.from_iterable(titles)]]
+        for group, policies in list(self.groups.items())[:limit]:
+            own = policies[MODEL]
+            cells = ([f"{own.cases[label]:,}", _share(own, "recall", label)] for label in labels)
+            table.append([str(group), *chain.from_iterable(cells)])
+        return align(table) + _more(len(self.groups) - limit, "group_classes")
+
     def _group_lines(self, cost: str, level: str, limit: int = 20) -> list[str]:
-        fixed = [name for name in self.policies if name not in (CASCADE, MODEL)]
+        fixed = [name for name in self.policies if name not in (CASCADE, MODEL, *self.rivals)]
         reference = NEVER if NEVER in fixed else min(fixed, key=lambda n: self.policies[n].risk)
         saving = "saved by buying" if reference == NEVER else f"saved against {reference}"
         table = [["", "rows", *_basics(self.policies[MODEL], cost), "risk", f"{saving} [{level}]"]]
@@ -208,6 +238,11 @@ def _basics(figures: Bunch, cost: str) -> dict[str, str]:
 
 def _interval(figures: Bunch, name: str, spec: str) -> str:
     return with_interval(figures[name], figures[f"{name}_low"], figures[f"{name}_high"], spec)
+
+
+def _share(figures: Bunch, name: str, label: Any) -> str:
+    value, low, high = (figures[name + end][label] for end in ("", "_low", "_high"))
+    return percent(value) + ("" if math.isnan(low) else f" [{100 * low:.1f}, {100 * high:.1f}]")
 
 
 def _more(count: int, table: str) -> list[str]:

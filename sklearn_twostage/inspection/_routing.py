@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
 from .._data.cells import is_missing
 from .._data.checks import check_number
 from .._data.filling import fill
 from .._data.header import listing
+from .._data.single_table import single_table_schema
 from .._data.tables import as_table, column_labels, column_values, take_columns, take_rows
-from .._estimators.unwrap import cheap_positions, unwrap
+from .._data.warn import warns_once
+from .._policy.batch import Batch
 from .._typing import Floats, Ints, Table
-from ._plotting import check_two_stage, get_axes
+from ._plotting import as_text, check_two_stage, get_axes
 
 _MAX_CATEGORIES = 30
 _MAX_POINTS = 1000
@@ -96,7 +99,7 @@ class RoutingDisplay:
             This display.
         """
         names = ["deferred"] if len(self.options) == 1 else self.options
-        names = ["first stage", *names]
+        names = ["first stage", *map(as_text, names)]
         if colors is None:
             colors = ["0.55", "C1", "C0", *(f"C{i}" for i in range(2, len(names)))][: len(names)]
         if len(colors) != len(names):
@@ -126,8 +129,8 @@ class RoutingDisplay:
                 ax.scatter(x, self.points[:, 1], c=dots, s=14, edgecolors="white", linewidths=0.3)
         for axis, values in zip((ax.xaxis, ax.yaxis), self.grid, strict=False):
             if _is_categorical(values):
-                axis.set_ticks(range(len(values)), list(map(str, values)))
-        xlabel, ylabel = [*self.feature_names, "defer_proba"][:2]
+                axis.set_ticks(range(len(values)), list(map(as_text, values)))
+        xlabel, ylabel = [*map(as_text, self.feature_names), "defer_proba"][:2]
         ax.set(xlabel=xlabel, ylabel=ylabel, xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
         patches = [Patch(facecolor=p, edgecolor=s) for p, s in zip(pale, solid, strict=True)]
         ax.legend(patches, names, loc="best")
@@ -135,6 +138,7 @@ class RoutingDisplay:
         return self
 
     @classmethod
+    @warns_once
     def from_estimator(
         cls,
         estimator: Any,
@@ -174,16 +178,15 @@ class RoutingDisplay:
             The drawn display.
         """
         check_number(grid_resolution, "grid_resolution", integer=True, at_least=2)
-        unwrapped, table = unwrap(estimator), as_table(X, "X")
-        model = unwrapped.model
-        check_two_stage(model, cls)
+        policy, table = check_two_stage(estimator, cls), as_table(X, "X")
         shown = take_rows(table, slice(None, None, -(-table.shape[0] // _MAX_POINTS)))
-        shown_routes = model.route(unwrapped.transform(shown))
+        shown_routes = 1 + Batch.read_cheap(policy, shown).first_step().choice()
         columns = _read_features(features, table)
         labels = column_labels(table) or [f"x{j}" for j in range(table.shape[1])]
         names = [str(labels[j]) for j in columns]
-        if not unwrapped.steps:
-            costly = np.setdiff1d(columns, cheap_positions(model, table.shape[1]))
+        if not policy.steps and policy.schema.cheap.width < table.shape[1]:
+            cheap = single_table_schema(policy.schema).cheap_positions
+            costly = [j for j in columns if j not in np.asarray(cheap)]
             if len(costly):
                 raise ValueError(
                     f"features holds the costly column {labels[costly[0]]!r}, which the router "
@@ -199,17 +202,17 @@ class RoutingDisplay:
         probe = take_rows(_typical_row(table), np.zeros_like(rows))
         for j, values in zip(columns, mesh, strict=True):
             probe = fill(probe, rows, np.array([j]), values.reshape(-1, 1))
-        probe = unwrapped.transform(probe)
+        step = Batch.read_cheap(policy, probe).first_step()
         rng = np.random.default_rng(0)
         places = [
             _place(_cells(shown, j), axis, rng) for j, axis in zip(columns, grid, strict=True)
         ]
         display = cls(
             grid=grid,
-            routes=model.route(probe).reshape(mesh[0].shape),
-            defer_proba=model.defer_proba(probe).reshape(mesh[0].shape),
+            routes=(1 + step.choice()).reshape(mesh[0].shape),
+            defer_proba=expit(step.log_odds.max(axis=1, initial=-np.inf)).reshape(mesh[0].shape),
             feature_names=names,
-            options=list(model.options_),
+            options=policy.schema.options,
             points=np.column_stack([*places, shown_routes]) if show_rows else None,
         )
         return display.plot(ax, colors=colors)

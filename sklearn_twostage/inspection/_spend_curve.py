@@ -1,17 +1,19 @@
 """Quality against spend, over a path of models."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from .._data.warn import warns_once
+from .._training.evaluation import Evaluation, Outcome, path_evaluations
 from .._typing import Cost, Floats, Table
-from ..metrics._trial import Outcome, Trial, has_classes, path_trials
-from ._plotting import REFERENCE, as_percent, get_axes, line_style
+from ._curve import CurveDisplay
+from ._plotting import REFERENCE, as_percent, as_text
 from ._references import fixed_policies
 
 
-class SpendCurveDisplay:
+class SpendCurveDisplay(CurveDisplay):
     """Quality against spend: a point for each of several models, beside the fixed policies.
 
     For a :class:`~sklearn_twostage.ModelRouter` the fixed policies are the single models. For
@@ -56,6 +58,8 @@ class SpendCurveDisplay:
     ['never buy', 'always buy']
     """
 
+    _style: ClassVar = {"marker": "o"}
+
     def __init__(
         self,
         *,
@@ -71,51 +75,30 @@ class SpendCurveDisplay:
         self.quality = quality
         self.name = name
 
-    def plot(
-        self, ax: Any = None, *, name: str | None = None, references: bool = True, **kwargs: Any
-    ) -> "SpendCurveDisplay":
-        """Draw the curve.
+    def _height(self, loss: Any) -> Any:
+        return 1 - np.asarray(loss) if self.quality else loss
 
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. By default in a new figure.
-        name : str, default=None
-            The curve's name in the legend, in place of the stored one.
-        references : bool, default=True
-            Whether to draw the fixed policies too.
-        **kwargs : dict
-            Passed to matplotlib's ``plot`` for the curve.
+    def _points(self) -> tuple[Floats, Floats]:
+        return self.spend, self._height(self.loss)
 
-        Returns
-        -------
-        display : SpendCurveDisplay
-            This display.
-        """
-
-        def height(loss: Any) -> Any:
-            return 1 - np.asarray(loss) if self.quality else loss
-
-        ax = get_axes(ax, self)
-        style = {"label": name or self.name or "model", "linewidth": 2, "marker": "o"}
-        (self.line_,) = ax.plot(self.spend, height(self.loss), **line_style(style, kwargs))
+    def _finish(self, ax: Any, label: str, references: bool) -> None:
         fixed = self.fixed if references and self.fixed else {}
         middle = max([*self.spend, *(spend for spend, _ in fixed.values())]) / 2
-        for label, (spend, loss) in fixed.items():
-            ax.plot(spend, height(loss), "D", **REFERENCE)
+        for name, (spend, loss) in fixed.items():
+            point = spend, self._height(loss)
+            ax.plot(*point, "D", **REFERENCE)
             # Labels go on the worse side of their points, away from the curve.
             place = {"xytext": (0, -14 if self.quality else 8), "textcoords": "offset points"}
             side = "left" if spend < middle else "right"
-            ax.annotate(label, (spend, height(loss)), ha=side, color="0.3", **place)
+            ax.annotate(as_text(name), point, ha=side, color="0.3", **place)
         ax.margins(y=0.1)
         ax.set(xlabel="Mean spend a row", ylabel=self.quality or "Mean loss (lower is better)")
         if self.quality:
             as_percent(ax.yaxis)
         ax.legend(loc="best")
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
 
     @classmethod
+    @warns_once
     def from_path(
         cls,
         estimators: Sequence[Any],
@@ -165,9 +148,11 @@ class SpendCurveDisplay:
         display : SpendCurveDisplay
             The drawn display.
         """
-        trials = path_trials(estimators, X, y, Z, sample_weight)
-        first, prices = trials[0], trials[0].prices(price)
-        if not all(np.array_equal(trial.prices(price).own, prices.own) for trial in trials):
+        evaluations = path_evaluations(estimators, X, y, Z, sample_weight)
+        first, prices = evaluations[0], evaluations[0].prices(price)
+        if not all(
+            np.array_equal(evaluation.prices(price).own, prices.own) for evaluation in evaluations
+        ):
             raise ValueError(
                 "The models charge different prices, so their spends don't belong on one axis. "
                 "Pass what the purchases really cost as price."
@@ -177,18 +162,21 @@ class SpendCurveDisplay:
             return first.mean(outcome.spend(prices)), first.mean(outcome.error_cost)
 
         fixed: dict[str, tuple[float, float]] = {}
-        for trial in trials:
-            for label, outcome in fixed_policies(trial, trial.main_paths()).items():
-                own, label = point(outcome), label.removeprefix("always " * trial.graph.must_buy)
+        for evaluation in evaluations:
+            for label, outcome in fixed_policies(evaluation, evaluation.main_paths()).items():
+                own, label = (
+                    point(outcome),
+                    label.removeprefix("always " * evaluation.task.must_buy),
+                )
                 fixed[label] = min(own, fixed.get(label, own), key=lambda place: place[::-1])
-        spend, loss = np.transpose(sorted(point(trial.run()) for trial in trials))
+        spend, loss = np.transpose(sorted(point(evaluation.run()) for evaluation in evaluations))
         display = cls(spend=spend, loss=loss, fixed=fixed, quality=_quality(first), name=name)
         return display.plot(ax, references=references, **kwargs)
 
 
-def _quality(trial: Trial) -> str | None:
-    if has_classes(trial.task):
-        return "Accuracy" if trial.model.cost_matrix_ is None else None
-    if trial.graph.must_buy and 0 <= np.nanmin(trial.y) <= np.nanmax(trial.y) <= 1:
+def _quality(evaluation: Evaluation) -> str | None:
+    if evaluation.task.classes is not None:
+        return "Accuracy" if evaluation.task.error_costs is None else None
+    if evaluation.task.must_buy and 0 <= np.nanmin(evaluation.y) <= np.nanmax(evaluation.y) <= 1:
         return "Quality (1 minus the loss)"
     return None

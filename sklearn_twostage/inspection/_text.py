@@ -1,7 +1,8 @@
 """Tables as plain text."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def money_format(amounts: Iterable[float]) -> str:
@@ -16,6 +17,14 @@ def with_interval(value: float, low: float, high: float, spec: str) -> str:
 
 def percent(share: float) -> str:
     return "-" if math.isnan(share) else f"{share:.1%}"
+
+
+def few_of(names: Sequence[Any], limit: int) -> str:
+    """List some names, or the first ones and the number of the others."""
+    shown = names if len(names) <= limit else names[: limit - 1]
+    return ", ".join(map(str, shown)) + f" and {len(names) - len(shown)} more" * (
+        shown is not names
+    )
 
 
 def align(table: list[list[str]]) -> list[str]:

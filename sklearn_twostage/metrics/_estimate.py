@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._data.checks import check_number
+from .._data.warn import warns_once
+from .._policy.policy import policy_of
+from .._training.log_evaluation import LogEvaluation
 from .._typing import Cost, Table
-from ._interval import mean_interval
-from ._log import LogTrial
+from ._draws import draws_of, own_columns, read_groups
+from ._row_costs import RowCosts
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +28,7 @@ class RiskEstimate:
         )
 
 
+@warns_once
 def estimate_risk(
     estimator: Any,
     X: Table,
@@ -32,7 +36,9 @@ def estimate_risk(
     *,
     Z: Any = None,
     propensity: Any = None,
+    bought: Any = None,
     price: Cost | None = None,
+    groups: Any = None,
     sample_weight: Any = None,
     confidence: float = 0.95,
 ) -> RiskEstimate:
@@ -56,12 +62,18 @@ def estimate_risk(
     propensity : array-like of shape (n_samples, n_groups) or (n_samples,), default=None
         The chance that each row had of being bought each group, as ``acquire`` returns it. None
         estimates it from y and the columns that the row has.
+    bought : array-like of bool of shape (n_samples, n_groups), default=None
+        The groups that were paid for, as ``acquire`` returns them. With it, a log can tell a
+        result that came back empty from one that was never ordered.
     price : float, callable or dict, default=None
         What a purchase is charged. By default the model's ``price``, or else its ``c``.
+    groups : str or array-like of shape (n_samples,), default=None
+        The name of a column of X, or one value a row, which is the same for rows that depend on
+        one another, such as a patient's visits. Exact copies are found without it.
     sample_weight : array-like of shape (n_samples,), default=None
         How much each row matters.
     confidence : float, default=0.95
-        The level of the interval.
+        The level of the interval. It allows for dear errors that are too rare to be in the rows.
 
     Returns
     -------
@@ -94,11 +106,11 @@ def estimate_risk(
     (0.2, 0.2)
     """
     check_number(confidence, "confidence", above=0, below=1)
-    trial = LogTrial(estimator, X, y, Z, sample_weight, propensity, price)
-    outcome = trial.run()
-    if trial.is_complete and (outcome.trace.lacking >= 0).any():
-        trial.check_complete()
-    loss = outcome.loss(trial.charges)
-    risk, low, high = mean_interval(loss, trial.weight, confidence, skewed=not trial.is_complete)
-    down, up = outcome.slack(trial.weight).tolist()
-    return RiskEstimate(risk, (low + down, high + up), outcome.share_uncovered(trial.weight))
+    table = own_columns(policy_of(estimator), X)
+    evaluation = LogEvaluation(estimator, table, y, Z, sample_weight, propensity, price, bought)
+    outcome = evaluation.run()
+    if evaluation.is_complete and (outcome.trace.lacking >= 0).any():
+        evaluation.check_complete()
+    draws = draws_of(evaluation, read_groups(groups, X, evaluation.n_rows))
+    risk, low, high = RowCosts.of(evaluation, outcome, evaluation.charges).risk(draws, confidence)
+    return RiskEstimate(risk, (low, high), outcome.share_uncovered(evaluation.weight))

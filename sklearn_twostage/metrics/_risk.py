@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from .._data.arrays import as_finite
 from .._data.checks import label_codes, read_labels, read_weights
-from .._data.costs import balanced_costs, read_cost_matrix, read_row_matrices
 from .._data.header import listing
 from .._data.tables import as_array, is_pandas
 from .._data.vectors import common_length, same_labels
+from .._tasks.cost_matrix import balanced_costs, read_cost_matrix, read_row_matrices
 from .._typing import Floats, Ints
 
 

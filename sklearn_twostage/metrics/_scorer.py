@@ -8,15 +8,13 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._data.checks import check_number, label_codes, read_labels, read_weights
-from .._data.costs import read_costs
 from .._data.header import listing
 from .._data.tables import is_pandas
-from .._data.warn import warn_caller
-from .._estimators.buyer import mean_of_known
-from .._estimators.unwrap import cheap_columns, unwrap
-from .._typing import Cost, Table
-from ._risk import error_costs, two_stage_risk
-from ._trial import Trial, has_classes
+from .._data.warn import warn_caller, warns_once
+from .._training.evaluation import Evaluation
+from .._training.log_evaluation import estimated_losses
+from .._typing import Cost, Floats, Table
+from ._risk import error_costs
 
 
 def _on_rows(cost_matrix: Any, cheap: Table) -> Any:
@@ -31,6 +29,7 @@ class _RiskScorer:
         self.cost_matrix = cost_matrix
         self._requests: dict[str, Any] = {"Z": True, "sample_weight": None}
 
+    @warns_once
     def __call__(
         self, estimator: Any, X: Table, y: Any, *, Z: Any = None, sample_weight: Any = None
     ) -> float:
@@ -40,43 +39,31 @@ class _RiskScorer:
                 estimator,
                 getattr(estimator, "estimator_", estimator.estimator),
             )
-        if not hasattr(unwrap(estimator).model, "_shelf"):
-            return self._score_routes(thresholded or estimator, X, y, Z, sample_weight)
-        trial = Trial(estimator, X, y, Z, sample_weight)
-        model, prices = trial.model, trial.prices(self.price)
-        if self.cost_matrix is not None and not has_classes(trial.task):
+        evaluation = Evaluation(estimator, X, y, Z, sample_weight)
+        policy, prices = evaluation.policy, evaluation.prices(self.price)
+        if self.cost_matrix is not None and evaluation.task.classes is None:
             raise ValueError(
-                f"cost_matrix prices a classifier's errors, but a {type(model).__name__} is scored "
+                f"cost_matrix prices a classifier's errors, but a {policy.owner} is scored "
                 "by its own loss. Leave cost_matrix out of make_risk_scorer."
             )
-        trace = model._trace(trial.shelf)
-        decision = model._decide(trial.shelf.cheap, trace)
+        trace = evaluation.batch.replay()
+        decision = evaluation.batch.decide(trace.output)
         if thresholded is not None:  # it changes the answers, and none of the purchases
-            decision = label_codes(thresholded.predict(X), model.classes_)
-        errors = trial.task.cost(trial.truth, decision)
+            decision = label_codes(thresholded.predict(X), policy.task.classes)
+        errors = evaluation.task.cost(evaluation.truth, decision)
         if self.cost_matrix is not None:
-            labels = None if is_pandas(self.cost_matrix) else model.classes_
-            matrix = _on_rows(self.cost_matrix, trial.shelf.cheap)
-            errors = error_costs(trial.y, model._answers(decision), matrix, labels, trial.weight)
-        return -mean_of_known(errors + prices.spend(trace.bought), trial.weight)
+            labels = None if is_pandas(self.cost_matrix) else policy.task.classes
+            matrix = _on_rows(self.cost_matrix, evaluation.purchased.cheap)
+            errors = error_costs(
+                evaluation.y, policy.task.answers(decision), matrix, labels, evaluation.weight
+            )
+        total: Floats = errors + prices.spend(trace.bought)
+        if np.isnan(total[evaluation.weight > 0]).any():  # a router's log may lack losses
+            total = estimated_losses(estimator, X, y, Z, sample_weight, self.price)
+        return -evaluation.mean(np.nan_to_num(total))
 
-    def _score_routes(self, estimator: Any, X: Table, y: Any, Z: Any, sample_weight: Any) -> float:
-        """Score a classifier from outside the package, which has only the public methods."""
-        unwrapped = unwrap(estimator)
-        model, table = unwrapped.model, unwrapped.transform(X)
-        routes, cheap = model.route(table), cheap_columns(model, table)
-        prices = read_costs(self.price, cheap, model.options_, "price")
-        rows = X if is_pandas(X) else cheap
-        matrix = model.cost_matrix_ if self.cost_matrix is None else self.cost_matrix
-        return -two_stage_risk(
-            read_labels(y, rows),
-            model.predict(table, Z=Z),
-            routes,
-            dict(zip(model.options_, prices.T, strict=True)),
-            sample_weight=read_weights(sample_weight, rows),
-            cost_matrix=_on_rows(matrix, cheap),
-            labels=None if is_pandas(self.cost_matrix) else model.classes_,
-        )
+    def __reduce__(self) -> tuple[Any, ...]:
+        return make_risk_scorer, (self.price,), vars(self)  # a pickle names only what is public
 
     def __repr__(self) -> str:
         matrix = "" if self.cost_matrix is None else f", cost_matrix={self.cost_matrix!r}"

@@ -1,24 +1,35 @@
 """A two-stage classifier whose stages and router are small neural networks."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 
 from .._data.checks import check_choice, check_number
-from .._data.tables import StageInputs
 from .._data.training_data import TrainingData
-from .._estimators.base import BaseTwoStage
+from .._estimators.buyer import Probabilities
+from .._estimators.learner import Learner
+from .._estimators.one_purchase import OnePurchase, every_stage
+from .._policy.graph import Graph
+from .._state import VersionedEstimator, publish
+from .._tasks.base import Task, TaskReader
+from .._tasks.classes import Classes
+from .._tasks.cost_matrix import classification
+from .._training import fit
 from .._typing import Cost, Floats, Seed, Table
 from ._descent import Descent
-from ._networks import TwoStageNetwork, evaluate, to_array
+from ._networks import TwoStageNetwork
 from ._rows import encode_rows, split_rows
-from ._torch import Tensor, torch
+from ._serving import NetworkStage, serving_parts
+from ._torch import torch
 from ._training import Trainer
 
 
-class TwoStageMLPClassifier(BaseTwoStage):
+class TwoStageMLPClassifier(
+    Probabilities, OnePurchase, Learner, ClassifierMixin, VersionedEstimator
+):
     """A two-stage classifier whose stages and router are small neural networks.
 
     The networks follow Regol, Cotnareanu, Glavas and Coates. Each stage is warmed up alone on
@@ -58,7 +69,7 @@ class TwoStageMLPClassifier(BaseTwoStage):
     empty_means : {"not_bought", "result"}, default="not_bought"
         What it means when all of Z's cells are missing in a row: that Z was not bought, or that
         it came back empty, which the second stage then learns from.
-    on_missing : {"raise", "first_stage"}, default="raise"
+    on_missing : {"raise", "stop", "first_stage"}, default="raise"
         What to do for a deferred row whose costly features are all missing.
     device : str or torch.device, default="cpu"
         Where to train, such as ``"cuda"``. The fitted model is kept and predicts on the CPU.
@@ -161,8 +172,6 @@ class TwoStageMLPClassifier(BaseTwoStage):
         check_number(self.max_iter, "max_iter", integer=True, at_least=1)
         check_number(self.validation_fraction, "validation_fraction", above=0, below=1, also=[None])
         check_number(self.n_iter_no_change, "n_iter_no_change", integer=True, at_least=1)
-        if not isinstance(self.verbose, bool):
-            check_number(self.verbose, "verbose", integer=True, at_least=0)
         try:
             torch.zeros(1, device=self.device).cpu()
         except (AssertionError, ImportError, RuntimeError, TypeError) as error:
@@ -171,16 +180,22 @@ class TwoStageMLPClassifier(BaseTwoStage):
                 f"your build of PyTorch supports. It said: {error}"
             ) from error
 
-    def _fit(self, data: TrainingData) -> None:
+    def _task_reader(self, y: Any, Z: Any) -> TaskReader:
+        return classification(self.cost_matrix, type(self).__name__)
+
+    def _check_sizes(self, task: Task, blocks: list[Table]) -> None:
+        """Training in batches takes any number of rows and classes."""
+
+    def _trainer(self, data: TrainingData) -> fit.Trainer:
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         # An option that no row bought gets no network, so networks are numbered without it.
-        self._stages_ = np.flatnonzero(data.bought.any(axis=0)).tolist()
-        self._encoders_, rows = encode_rows(data, self._stages_)
+        numbers = np.flatnonzero(data.bought.any(axis=0)).tolist()
+        encoders, rows = encode_rows(data, numbers)
         split = split_rows(rows, data, self.validation_fraction, seed)
         network = TwoStageNetwork(
             [block.shape[1] for block in rows.features],
             [int(width) for width in self._widths()],
-            self._task(data.cheap).regret,
+            cast(Classes, data.task).regret,
             torch.Generator().manual_seed(seed),
         ).to(self.device)
         descent = Descent(
@@ -192,35 +207,16 @@ class TwoStageMLPClassifier(BaseTwoStage):
             self.verbose,
             np.random.default_rng(seed),
         )
-        names = ["first stage"] + [f"stage {self.options_[s - 1]}" for s in self._stages_[1:]]
+        names = ["first stage"] + [f"stage {data.schema.options[s - 1]}" for s in numbers[1:]]
         with torch.enable_grad():
             trainer = Trainer(network, self.loss == "hinge", descent)
             trainer.train(split, names, jointly=not data.is_skewed)
         # In single precision a row's scores depend on its batch enough to flip close calls.
-        self._network_ = network.cpu().double().requires_grad_(False)
-        self.validation_curves_ = descent.curves
-        self.n_iter_ = max(map(len, descent.curves.values()))
-
-    def _first_pass(self, inputs: StageInputs, costs: Floats) -> tuple[Floats, Floats]:
-        network, options = self._network_, [stage - 1 for stage in self._stages_[1:]]
-        features = network.tensor(self._encoders_[0].transform(inputs))
-        logits = network.stages[0](features)
-        advantage = np.full(costs.shape, -np.inf)
-        if options:
-            charges = network.tensor(costs[:, options])
-            advantage[:, options] = to_array(network.advantage(features, logits, charges))
-        return to_array(logits), advantage
-
-    def _fitted_stages(self) -> list[Any]:
-        networks = dict(zip(self._stages_, self._network_.stages, strict=True))
-        return [networks.get(stage) for stage in range(len(self.options_) + 1)]
-
-    def _second_pass(self, stage: int, inputs: StageInputs) -> Floats:
-        return to_array(self._logits(stage, inputs))
-
-    def _logits(self, stage: int, inputs: StageInputs) -> Tensor:
-        number = self._stages_.index(stage)
-        return evaluate(self._network_.stages[number], self._encoders_[number].transform(inputs))
+        network = network.cpu().double().requires_grad_(False)
+        curves, graph = descent.curves, Graph.star(len(data.trained))
+        attributes = {"validation_curves_": curves, "n_iter_": max(map(len, curves.values()))}
+        stages, routers = serving_parts(network, encoders, numbers, len(data.trained))
+        return fit.already(fit.Trained(graph, stages, routers, attributes))
 
     def hinge_scores(self, X: Table, Z: Any = None) -> Floats:
         """Return every stage's hinge scores, whatever the router says.
@@ -238,6 +234,7 @@ class TwoStageMLPClassifier(BaseTwoStage):
             The first stage comes first. Each stage's scores sum to zero, and are NaN where
             its costly features were not bought.
         """
-        return self._stage_outputs(
-            X, Z, lambda *stage: to_array(self._network_.hinge_scores(self._logits(*stage)))
-        )
+        return every_stage(self.policy_, X, Z, NetworkStage.hinge_scores)
+
+
+publish(__package__, [TwoStageMLPClassifier])

@@ -6,12 +6,13 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from .._data.shelf import chunks
+from .._data.purchased_cells import chunks
+from .._storage.codec import stored
 from .._typing import Floats, Matrix
 from ._torch import Tensor, nn, torch
 
 # Log-odds of a soft choice, of a class or a route, for each unit of expected cost that it saves.
-_SHARPNESS = 30.0
+SHARPNESS = 30.0
 # A unit that happens to be constant must not be amplified once the statistics are frozen.
 _NORM_EPS = 1e-2
 
@@ -71,6 +72,11 @@ def _affine(layer: nn.Linear, features: Tensor) -> Tensor:
     return features @ layer.weight.T + layer.bias if features.is_sparse else layer(features)
 
 
+# A list of networks is opened, so that those in it are stored by their tags too.
+stored("module_list")(nn.ModuleList)
+
+
+@stored("stage_network")
 class StageNetwork(nn.Module):
     """Batch-normalised ReLU layers, then the logits of the classes."""
 
@@ -93,6 +99,7 @@ class StageNetwork(nn.Module):
         self.last.bias.mul_(factor)
 
 
+@stored("router_network")
 class RouterNetwork(nn.Module):
     """One batch-normalised ReLU layer, then a batch-normalised gain for each option.
 
@@ -120,10 +127,11 @@ class RouterNetwork(nn.Module):
     def start_from(self, mean_gains: Tensor) -> None:
         """Predict nearly the same gains for every row, and at first from the margin alone."""
         self.first.weight.mul_(0.1)
-        self.norm.weight.fill_(1 / _SHARPNESS)
+        self.norm.weight.fill_(1 / SHARPNESS)
         self.norm.bias.copy_(mean_gains)
 
 
+@stored("two_stage_network")
 class TwoStageNetwork(nn.Module):
     """The stages, the first stage being number 0, and a router if there is a choice.
 
@@ -162,7 +170,7 @@ class TwoStageNetwork(nn.Module):
         have to learn to saturate there, which it fails to do with many classes.
         """
         n_classes = len(self.regret)
-        choice = (-_SHARPNESS * self.expected_costs(logits)).softmax(dim=-1)
+        choice = (-SHARPNESS * self.expected_costs(logits)).softmax(dim=-1)
         return (n_classes * choice - 1) / (n_classes - 1)
 
     def margin(self, first_logits: Tensor) -> Tensor:
@@ -171,4 +179,4 @@ class TwoStageNetwork(nn.Module):
 
     def advantage(self, features: Tensor, first_logits: Tensor, costs: Tensor) -> Tensor:
         """Return the router's log-odds for each option against the first stage."""
-        return _SHARPNESS * (self.router(features, self.margin(first_logits)) - costs)
+        return SHARPNESS * (self.router(features, self.margin(first_logits)) - costs)

@@ -7,7 +7,8 @@ from scipy import sparse
 
 from .._data.folds import make_folds
 from .._data.training_data import TrainingData
-from .._learners.encoder import Encoder
+from .._stages.blocks import training_columns
+from .._stages.encoder import Encoder
 from .._typing import Bools, Floats, Ints, Matrix
 
 #: With at most this many distinct rows, none can be spared for validation.
@@ -22,7 +23,7 @@ class Rows:
     bought: Bools
     y: Ints
     weight: Floats
-    draws: Ints
+    duplicates: Ints
     costs: Floats
     factors: Floats  # how much a row counts for each stage, as a multiple of its weight
 
@@ -38,7 +39,7 @@ class Rows:
             self.bought[rows],
             self.y[rows],
             self.weight[rows],
-            self.draws[rows],
+            self.duplicates[rows],
             self.costs[rows],
             self.factors[rows],
         )
@@ -79,11 +80,12 @@ def encode_rows(data: TrainingData, stages: list[int]) -> tuple[list[Encoder], R
         bought = data.bought[:, stage]
         inputs = data.inputs[stage].where(bought)
         encoders.append(Encoder().fit(inputs, data.weight[bought]))
-        encoded = encoders[-1].transform(inputs).astype(np.float32)
+        columns = training_columns(encoders[-1], inputs, data, bought, None)
+        encoded = columns(slice(None)).astype(np.float32)
         # A row that was not bought repeats one that was. It gets no weight on this stage.
         features.append(encoded[np.maximum(np.cumsum(bought) - 1, 0)])
     costs = np.minimum(data.costs[:, [stage - 1 for stage in stages[1:]]], 1)
-    by_row = data.y, data.weight, data.draws, costs, data.stage_factors[:, stages]
+    by_row = data.y, data.weight, data.duplicates, costs, data.stage_factors[:, stages]
     return encoders, Rows(features, data.bought[:, stages], *by_row)
 
 
@@ -101,7 +103,7 @@ def split_rows(rows: Rows, data: TrainingData, fraction: float | None, seed: int
     held_out = np.zeros(len(rows), dtype=bool)
     held_out[np.concatenate([tests[k * len(tests) // n_held] for k in range(n_held)])] = True
     # Every class and every option keeps its rows if none of them would train.
-    groups = data.draws if data.groups is None else data.groups
+    groups = data.duplicates if data.cv_groups is None else data.cv_groups
     for members in (*rows.bought.T, *(rows.y == k for k in range(len(data.classes)))):
         if held_out[members].all():
             held_out[np.isin(groups, groups[members])] = False

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from .._engine.loop import choose_routes
+from .._policy.step import best_edge
 from .._typing import Floats, Ints
 from ._descent import Descent
 from ._losses import CrossEntropyCLoss, HingeCLoss
@@ -118,7 +118,7 @@ class Trainer:
         self._calibrate(split)
         # The best of many epochs looks better than it is, so it has to win by a standard error.
         saved = before - _risks(self.network, validation)
-        mean, variance = _mean_and_variance(saved, validation.weight, validation.draws)
+        mean, variance = _mean_and_variance(saved, validation.weight, validation.duplicates)
         if mean <= (np.sqrt(variance) if split.held_out else 0):
             self.network.load_state_dict(warm)
             self.descent.say("joint model: no clear gain, so the warmed-up networks are kept")
@@ -142,16 +142,18 @@ def _risks(network: TwoStageNetwork, rows: Rows) -> Floats:
     """Return each row's 0-1-c loss, when it is routed among the options that it bought."""
     logits = _all_logits(network, rows)
     gains = evaluate(network.router, rows.features[0], to_array(network.margin(logits[:, 0])))
-    routes = choose_routes(np.where(rows.bought[:, 1:], to_array(gains) - rows.costs, -np.inf))
+    routes = 1 + best_edge(
+        np.where(rows.bought[:, 1:], to_array(gains) - rows.costs, -np.inf), forced=False
+    )
     errors = _pick(to_array(_errors(network, logits)), rows.y)
     return _pick(errors + np.pad(rows.costs, [(0, 0), (1, 0)]), routes)
 
 
-def _mean_and_variance(values: Floats, weight: Floats, draws: Ints) -> tuple[float, float]:
+def _mean_and_variance(values: Floats, weight: Floats, duplicates: Ints) -> tuple[float, float]:
     """Return a weighted mean, and the square of its standard error."""
     share = weight / weight.sum()
     mean = float(share @ values)
-    return mean, (np.bincount(draws, share * (values - mean)) ** 2).sum()
+    return mean, (np.bincount(duplicates, share * (values - mean)) ** 2).sum()
 
 
 def _credit(rows: Rows, expected: Floats, realised: Floats) -> Floats:
@@ -164,7 +166,7 @@ def _credit(rows: Rows, expected: Floats, realised: Floats) -> Floats:
         weight = rows.weight * factor
         if weight @ expected[:, option] > 0:
             missed = (expected - realised)[:, option]
-            shortfall, noise = _mean_and_variance(missed, weight, rows.draws)
+            shortfall, noise = _mean_and_variance(missed, weight, rows.duplicates)
             # James-Stein shrinkage: a shortfall within the rows' noise counts for nothing.
             if shortfall**2 > noise:
                 promised = np.average(expected[:, option], weights=weight)

@@ -7,10 +7,10 @@ import numpy as np
 
 from .._typing import Floats, Ints
 from ._integration import Points
-from ._task import Task
+from ._task import TwoStageTask
 
 
-class FiniteTask(Task):
+class FiniteTask(TwoStageTask):
     """A task with finitely many values of X and Z, on which every figure is an exact sum.
 
     X and each option's Z are one column of integer codes: positions along the table's axes.

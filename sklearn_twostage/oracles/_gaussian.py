@@ -11,10 +11,10 @@ from sklearn.utils import check_array
 from .._data.checks import check_number
 from .._typing import Cost, Floats, Ints
 from ._integration import Points, midpoint_rule, sobol_replicates
-from ._task import Task
+from ._task import TwoStageTask
 
 
-class GaussianTask(Task):
+class GaussianTask(TwoStageTask):
     """Two Gaussian classes that share a covariance, in any number of dimensions.
 
     X is the first `n_cheap` coordinates and Z the rest. Both log-odds are linear, so

@@ -4,10 +4,11 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
-from .._data.selection import DEFAULT_OPTION
+from .._data.column_selectors import DEFAULT_OPTION
+from .._data.pipelines import transform, unwrap
 from .._data.tables import as_frame
-from .._estimators.unwrap import unwrap
 from .._typing import Floats, Ints, Table
 
 #: Enough rows for a router that reads Z to change some route.
@@ -27,6 +28,13 @@ class JudgedModel:
     ) -> None:
         self._unwrapped = unwrap(model)
         self.model, self.n_rows, self.n_options = self._unwrapped.model, len(X), len(Z)
+        if hasattr(self.model, "fit"):
+            check_is_fitted(self.model)
+        if not hasattr(self.model, "defer"):
+            raise TypeError(
+                "model must be a two-stage model, or a Pipeline, search or FrozenEstimator that "
+                f"ends in one. It ends in a {type(self.model).__name__}, which has no defer method."
+            )
         self._positions = _option_positions(self.model, options)
 
         # The first step that knows its input tells how the model was fitted.
@@ -47,7 +55,7 @@ class JudgedModel:
             self._Z = (Z[0],)
 
     def _prepare(self, values: Floats) -> Table:
-        return self._unwrapped.transform(_with_names(values, self._reader))
+        return transform(self._unwrapped.steps, _with_names(values, self._reader))
 
     def _check_table(self, table: Floats, widths: list[int]) -> None:
         """Refuse a model that splits the table otherwise than the task, which would misprice it."""

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._data.costs import CostsByRow, read_costs, read_error_costs
+from .._data.costs import read_costs
+from .._data.pipelines import unwrap
 from .._data.terms import Terms
-from .._engine.graph import Node
-from .._engine.prices import Prices
-from .._estimators.unwrap import unwrap
+from .._policy.graph import Node
+from .._policy.policy import policy_of
+from .._policy.prices import Prices
+from .._tasks.cost_matrix import CostsByRow, read_error_costs
+from .._training.evaluation import Evaluation
 from .._typing import Cost, Floats, Ints, Seed
-from ..metrics._trial import Trial
 from ._finite import FiniteTask
 from ._judged import _with_names
 
@@ -170,12 +172,17 @@ class MultiStageTask:
             The mean error cost plus spend, without sampling noise.
         """
         X, Z, y, weight = self._table.support()
-        steps, inner = unwrap(model)
-        if inner.costly_features_ is not None:
+        policy = policy_of(model)
+        steps, options = policy.steps, policy.schema.options
+        if policy.schema.positions is not None:
             X, Z = np.hstack([X, *Z.values()]), None
-        elif len(Z) == 1 == len(inner.options_):
+        elif len(Z) == 1 == len(options):
             (Z,) = Z.values()
         else:  # the model may know only some of the groups
-            Z = {name: Z[name] for name in inner.options_ if name in Z} or None
-        trial = Trial(model, _with_names(X, steps[0][1] if steps else inner), y, Z, weight)
-        return trial.mean(trial.judge(inner._trace(trial.shelf)).loss(trial.prices(price)))
+            Z = {name: Z[name] for name in options if name in Z} or None
+        evaluation = Evaluation(
+            model, _with_names(X, steps[0][1] if steps else unwrap(model).model), y, Z, weight
+        )
+        return evaluation.mean(
+            evaluation.judge(evaluation.batch.replay()).loss(evaluation.prices(price))
+        )

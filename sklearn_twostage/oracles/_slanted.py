@@ -9,10 +9,10 @@ from scipy.special import expit, logit
 from .._data.checks import check_number
 from .._typing import Cost, Floats, Ints
 from ._integration import Points, midpoint_rule, sobol_replicates
-from ._task import Task
+from ._task import TwoStageTask
 
 
-class SlantedSigmoidTask(Task):
+class SlantedSigmoidTask(TwoStageTask):
     """The synthetic task of Regol et al., for any number of classes.
 
     X and Z are independent and uniform on [-1, 1]. The range of X is cut into ``K - 1``

@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.utils import check_array, check_random_state
 
 from .._data.checks import check_number
-from .._data.costs import read_cost_matrix, read_costs
-from .._data.selection import DEFAULT_OPTION
+from .._data.column_selectors import DEFAULT_OPTION
+from .._data.costs import read_costs
+from .._tasks.cost_matrix import read_cost_matrix
 from .._typing import Bools, Cost, Floats, Ints, Seed, Table
 from ._bound import UnusedExcess
 from ._integration import N_POINTS, Points
@@ -21,7 +22,7 @@ from ._report import RiskReport
 _ROUNDING = 1e-6
 
 
-class Task(ABC):
+class TwoStageTask(ABC):
     """A known distribution of cheap features X, costly features Z and classes 0..K-1.
 
     Option 0 is the first stage. A subclass supplies the abstract methods, in which Z is a
@@ -372,7 +373,7 @@ class Task(ABC):
 class BayesModel:
     """The Bayes router and the Bayes classifier of each stage."""
 
-    task: Task
+    task: TwoStageTask
     c: Cost
     cost_matrix: Floats
 

@@ -1,30 +1,15 @@
-"""The largest problem that each solver takes."""
+"""The largest problem that each solver takes. ``benchmarks/limits.py`` runs them in 8 GB."""
+
+from .._data.checks import check_classes
 
 SOLVERS = ("newton", "cvxpy", "subgradient")
 
-MAX_CLASSES = 1_000
-#: Rows x classes. Every solver keeps up to a dozen arrays of this size, 2 GB each at the limit.
-MAX_TERMS = 250_000_000
-#: Columns x classes, the size of the coefficients.
-MAX_COEFFICIENTS = 200_000_000
-#: Blocks x columns**2. With factors and inverses, Newton needs 8 to 16 GB at the limit.
-MAX_HESSIAN_ENTRIES = 500_000_000
+#: Columns x classes, the size of the coefficients. A fit keeps some for each fold and stage.
+MAX_COEFFICIENTS = 25_000_000
+#: Blocks x columns**2. With factors and inverses, Newton needs up to four times as many numbers.
+MAX_HESSIAN_ENTRIES = 100_000_000
 #: Rows x columns x classes, the size of the constraint matrix that CVXPY builds from dense rows.
-MAX_CVXPY_ENTRIES = 50_000_000
-
-
-def check_classes(n_rows: int, n_classes: int) -> None:
-    """Raise a ValueError if a score for each row and class is more than any model here takes."""
-    if n_classes > MAX_CLASSES:
-        raise ValueError(
-            f"y holds {n_classes:,} distinct values, but at most {MAX_CLASSES:,} classes are "
-            "supported. Merge rare classes, and check that y holds classes and not measurements."
-        )
-    if int(n_rows) * int(n_classes) > MAX_TERMS:
-        raise ValueError(
-            f"At most {MAX_TERMS:,} rows x classes are supported, but there are {n_rows:,} rows "
-            f"and {n_classes:,} classes. Fit on a sample of the rows."
-        )
+MAX_CVXPY_ENTRIES = 10_000_000
 
 
 def check_limits(

@@ -18,6 +18,8 @@ from .._typing import Bools, Floats, Matrix
 MAX_ITER = 200
 #: With more columns than this, only the diagonal of the Gram matrix preconditions.
 _MAX_DENSE_GRAM = 2000
+#: The Gram matrix is summed over so many rows at a time, so that no copy of all is made.
+_GRAM_ROWS = 20_000
 
 
 def fit_softmax(
@@ -92,6 +94,8 @@ def _whitener(features: Matrix, curvature: Floats, alpha: float) -> Callable[[Fl
         scale = (squares.T @ curvature + alpha)[:, None] ** -0.5
         return lambda coef: scale * coef
     # Not SciPy's eigh, whose default driver fails on the many equal eigenvalues of one-hot codes.
-    values, vectors = np.linalg.eigh(features.T @ (curvature[:, None] * features))
+    runs = (slice(start, start + _GRAM_ROWS) for start in range(0, len(features), _GRAM_ROWS))
+    gram = sum(features[rows].T @ (curvature[rows, None] * features[rows]) for rows in runs)
+    values, vectors = np.linalg.eigh(gram)
     root = (vectors / np.sqrt(np.maximum(values, 0) + alpha)) @ vectors.T
     return lambda coef: root @ coef

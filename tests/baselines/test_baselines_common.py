@@ -126,5 +126,6 @@ def test_bad_parameters_are_refused(model, error, message):
 @pytest.mark.parametrize("cls", [ConfidenceCascade, LearningToDefer])
 def test_splits_that_never_test_a_bought_row_are_refused(cls):
     model = cls(cv=[(np.arange(400), np.arange(400, 500))])
-    with pytest.raises(ValueError, match="No test row of cv has costly features"):
+    refusal = pytest.raises(ValueError, match="No test row of cv has costly features")
+    with pytest.warns(UserWarning, match="No split of cv"), refusal:
         model.fit(X, np.where(np.arange(500)[:, None] < 400, Z, np.nan), y)

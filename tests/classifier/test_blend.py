@@ -15,13 +15,14 @@ from sklearn.model_selection import KFold, TimeSeriesSplit
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
 from sklearn_twostage import TwoStageClassifier
-from sklearn_twostage._learners.additive import fit_path
-from sklearn_twostage._learners.blend import blend_jobs
-from sklearn_twostage._learners.boosting import fit_boosted
-from sklearn_twostage._learners.crossfit import Targets
-from sklearn_twostage._learners.forest import extra_trees
-from sklearn_twostage._learners.jumps import find_jumps
-from sklearn_twostage._learners.objective import Objective, truth_of
+from sklearn_twostage._stages.blend.additive import fit_path
+from sklearn_twostage._stages.blend.boosting import fit_boosted
+from sklearn_twostage._stages.blend.change_points import find_change_points
+from sklearn_twostage._stages.blend.jobs import blend_jobs
+from sklearn_twostage._stages.blend.objective import Objective, truth_of
+from sklearn_twostage._stages.crossfit import Targets
+from sklearn_twostage._stages.forest import extra_trees
+from sklearn_twostage._storage.codec import encode
 from sklearn_twostage.losses import stage_hinge
 from sklearn_twostage.oracles import SlantedSigmoidTask
 
@@ -32,7 +33,7 @@ def targets(y, n_classes=None, cv=KFold(3), weight=None):  # noqa: B008
 
 
 def boosted(X, known):
-    return fit_boosted(X, known, find_jumps(X, truth_of(known), 0), 0)
+    return fit_boosted(X, known, find_change_points(X, truth_of(known), 0), 0)
 
 
 @pytest.mark.parametrize("n_classes", [None, 2, 5])
@@ -55,7 +56,7 @@ def test_flat_trees_predict_what_scikit_learns_do(n_classes):
         expected[:, 0] = np.mean([tree.predict(new) for tree in trees], axis=0)
     assert_allclose(forest(new), expected, atol=1e-6)
     assert_allclose(forest(new[:1]), expected[:1], atol=1e-6)
-    assert len(pickle.dumps(forest)) < len(pickle.dumps(trees)) / 4
+    assert len(pickle.dumps(encode(forest))) < len(pickle.dumps(trees)) / 4
 
 
 @pytest.mark.parametrize("n_classes", [2, 8])
@@ -71,14 +72,14 @@ def test_boosting_is_as_good_as_scikit_learns(n_classes):
     )
 
 
-def test_jumps_are_found_to_the_row_and_trends_are_not_jumps():
+def test_change_points_are_found_to_the_row_and_trends_are_not_change_points():
     rng = np.random.default_rng(0)
     X = np.c_[rng.normal(size=(3000, 2)), rng.integers(4, size=3000)]
     y = rng.random(3000) < expit(X[:, 0] + 8 * (X[:, 1] > 0.3) - 4)
     by_class = np.argsort(y)  # which must not order the equal values of the last column
-    jumps = find_jumps(X[by_class], 1.0 * y[by_class, None], 0)
-    assert jumps.column.tolist() == [1]
-    assert jumps.cut[0] == pytest.approx(0.3, abs=0.005)
+    change_points = find_change_points(X[by_class], 1.0 * y[by_class, None], 0)
+    assert change_points.column.tolist() == [1]
+    assert change_points.cut[0] == pytest.approx(0.3, abs=0.005)
 
 
 @pytest.mark.parametrize("width", [5, 1001])

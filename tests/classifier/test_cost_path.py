@@ -193,7 +193,10 @@ def test_the_chooser_scores_only_rows_that_were_bought():
     bought = test[test % 3 > 0]
     inner = model(**PAPER).fit(X[train], partly[train], Y[train])
     assert_allclose(chosen.scores_, [[inner.score(X[bought], Z[bought], Y[bought])]])
-    with pytest.raises(ValueError, match="No held-out row has all its costly columns"):
+    with (
+        pytest.raises(ValueError, match="No held-out row has all its costly columns"),
+        pytest.warns(UserWarning, match="No split of cv has"),
+    ):
         chooser(cv=[(test, train[::3])]).fit(X, partly, Y)
 
     with pytest.raises(MissingCostlyFeaturesError):

@@ -15,6 +15,9 @@ from sklearn.model_selection import (
 )
 from sklearn.neighbors import KNeighborsClassifier
 
+from sklearn_twostage import MultiStageClassifier, TwoStageClassifier
+from sklearn_twostage._data.folds import _split_where_groups_begin
+
 X_NEW, Z_NEW, Y_NEW = sample(500, seed=99)
 LOGISTIC = {"first_stage": LogisticRegression(), "second_stage": LogisticRegression()}
 
@@ -125,3 +128,30 @@ def test_a_class_that_is_absent_from_a_training_fold_is_still_learned(params):
     fitted = model(cv=KFold(3), **params).fit(X, Z, y)
     assert np.mean(fitted.predict(X_NEW, Z_NEW) == Y_NEW) > 0.85
     assert np.mean(fitted.predict(X[:30], Z[:30]) == 2) > 0.8
+
+
+@pytest.mark.parametrize("kind", [TwoStageClassifier, MultiStageClassifier])
+@pytest.mark.parametrize("n_recent", [120, 160])
+def test_a_test_that_only_recent_rows_have_is_judged_among_them(kind, n_recent):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=600)
+    table = rng.normal(size=(600, 2)) + np.outer(y, [0.3, 4])
+    log = table.copy()
+    log[:-n_recent, 1] = np.nan
+    fitted = kind(0.05, costly_features=[1], cv=TimeSeriesSplit(3), random_state=0).fit(log, y)
+    assert fitted.score(table, y) > 0.9
+
+
+def test_shorter_folds_still_run_forward_in_time_and_keep_the_gap():
+    bought = np.column_stack([np.ones(400, dtype=bool), np.arange(400) >= 320])
+    folds = _split_where_groups_begin(list(TimeSeriesSplit(3, gap=5).split(bought)), bought)
+    assert [(train.max(), test.min()) for train, test in folds[3:]] == [
+        (start - 6, start) for start in (340, 360, 380)
+    ]
+
+
+def test_a_group_that_no_split_can_judge_is_named():
+    X, Z, y = sample(200)
+    Z[40:] = np.nan
+    with pytest.warns(UserWarning, match=r"No split of cv has \['Z'\]"):
+        model(**LOGISTIC, cv=TimeSeriesSplit(3)).fit(X, Z, y)

@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import AdaBoostClassifier, StackingClassifier, VotingClassifier
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import RFECV
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -25,6 +27,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_twostage import BudgetedDeferral, TwoStageClassifier, TwoStageClassifierCV
+from sklearn_twostage._stages.user_estimators import seeded_clone
 from sklearn_twostage.baselines import ConfidenceCascade, LearningToDefer
 
 TABLE, Y = one_table(120)
@@ -118,6 +121,48 @@ def test_a_sampler_inside_a_stage_resamples_and_the_weights_are_warned_of():
 def test_groups_reach_a_stage_that_splits_by_them(stage, weight):
     fitted = model(stage).fit(TABLE, Y, groups=np.arange(120) // 10, sample_weight=weight)
     assert np.mean(fitted.stages_[1].predict(TABLE) == Y) > 0.7
+
+
+def searched(classifier, **params):
+    return GridSearchCV(classifier, {}, cv=GroupKFold(2), **params)
+
+
+ADA_BOOST, F1 = AdaBoostClassifier(n_estimators=2), make_scorer(f1_score)
+
+
+@pytest.mark.parametrize("weight", [None, WEIGHT], ids=["plain", "weighted"])
+@pytest.mark.parametrize(
+    "stage",
+    [
+        searched(ADA_BOOST),
+        make_pipeline(StandardScaler(), searched(ADA_BOOST)),
+        searched(GaussianNB(), scoring=F1),
+        VotingClassifier([("a", searched(GaussianNB(), scoring={"f1": F1}, refit="f1"))]),
+    ],
+    ids=["no routing", "in a pipeline", "own scorer", "routed scorer"],
+)
+def test_groups_need_no_more_routing_than_in_scikit_learn(stage, weight):
+    fitted = model(stage).fit(TABLE, Y, groups=np.arange(120) // 10, sample_weight=weight)
+    assert np.mean(fitted.stages_[1].predict(TABLE) == Y) > 0.6
+
+
+def test_groups_reach_a_selector_whose_estimator_has_no_routing():
+    # With weights for the last step, scikit-learn 1.10 itself refuses this pipeline.
+    stage = make_pipeline(RFECV(ADA_BOOST, cv=GroupKFold(2)), GaussianNB())
+    fitted = model(stage).fit(TABLE, Y, groups=np.arange(120) // 10)
+    assert np.mean(fitted.stages_[1].predict(TABLE) == Y) > 0.6
+
+
+def test_weights_that_only_routing_could_bring_to_adaboost_are_warned_of():
+    stage = VotingClassifier([("a", scaled()), ("b", ADA_BOOST)])
+    with pytest.warns(UserWarning, match="takes no sample_weight"):
+        model(stage).fit(TABLE, Y, sample_weight=WEIGHT)
+
+
+def test_a_seeded_target_encoder_keeps_its_folds_stratified():
+    table, y = np.zeros((100, 1)), np.arange(100) < 10
+    stage = seeded_clone(make_pipeline(TargetEncoder(), GaussianNB()), 0)
+    assert_allclose(stage[0].fit_transform(table, y), 0.1)
 
 
 @pytest.mark.parametrize("n_classes", [3, 4])

@@ -127,18 +127,19 @@ def test_a_second_fit_leaves_nothing_of_the_first():
     [model(**PAPER), TwoStageClassifierCV([COST], price=COST, kernel="linear", cv=2, **PAPER)],
     ids=["classifier", "cv"],
 )
-def test_a_fit_that_fails_or_is_interrupted_leaves_nothing(estimator, error):
+def test_a_fit_that_fails_or_is_interrupted_keeps_the_earlier_model(estimator, error):
     def stop(table):
         raise error
 
     estimator = clone(estimator).fit(X, Z, Y).set_params(second_stage=FunctionTransformer(stop))
-    with pytest.raises(error):
-        estimator.fit(X, Z, Y)
-    assert vars(estimator).keys() == estimator.get_params(deep=False).keys()
+    before, unfitted = estimator.predict_proba(X, Z), clone(estimator)
+    for failing in estimator, unfitted:
+        with pytest.raises(error):
+            failing.fit(X, Z, 1 - Y)
+    np.testing.assert_array_equal(estimator.predict_proba(X, Z), before)
+    assert vars(unfitted).keys() == unfitted.get_params(deep=False).keys()
     with pytest.raises(NotFittedError):
-        check_is_fitted(estimator)
-    with pytest.raises(NotFittedError):
-        estimator.predict(X, Z)
+        check_is_fitted(unfitted)
 
 
 def test_a_seeded_fit_leaves_the_global_generator_alone():

@@ -19,6 +19,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import ExtraTreesClassifier, VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
@@ -26,8 +27,15 @@ from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    PolynomialFeatures,
+    StandardScaler,
+)
 from sklearn.tree import DecisionTreeClassifier
+
+from sklearn_twostage import TwoStageClassifier
 
 X_NEW, Z_NEW, Y_NEW = sample(500, seed=99)
 
@@ -144,6 +152,43 @@ def test_the_kernel_applies_after_a_transformer(kernel):
     scaled, default = both(StandardScaler(), **settings), model(**settings)
     data = sample(100)
     assert_same_model(scaled.fit(*data), default.fit(*data), X_NEW, Z_NEW, atol=1e-4)
+
+
+class BestColumns(BaseEstimator):
+    """Reads y, and has no tag that says so."""
+
+    def fit(self, X, y):
+        self.kept_ = np.argsort(-np.abs((y - y.mean()) @ X))[:20]
+        return self
+
+    def transform(self, X):
+        return X[:, self.kept_]
+
+
+@pytest.mark.parametrize(
+    ("selector", "kernel"),
+    [(SelectKBest(k=20), "auto"), (BestColumns(), "linear"), (make_pipeline(SelectKBest()), "rbf")],
+)
+def test_a_transformer_that_reads_y_buys_signal_and_no_noise(selector, kernel):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=700)
+    X, Z = (y + rng.normal(size=700))[:, None], rng.normal(size=(700, 300))
+    fitted = TwoStageClassifier(second_stage=selector, kernel=kernel, random_state=0)
+    assert fitted.fit(X[:200], Z[:200], y[:200]).defer(X[200:]).mean() < 0.1
+    assert type(fitted.stages_[1]) is type(selector)
+    Z[:, :3] += 3 * y[:, None]
+    assert fitted.fit(X[:200], Z[:200], y[:200]).score(X[200:], Z[200:], y[200:]) > 0.88
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_stage_that_was_fitted_on_a_frame_gets_one_for_an_array(library):
+    X, Z, y = sample(200)
+    cells = {"town": np.where(X[:, 0] > 0, "Ely", "Hull"), "z": Z[:, 0], "x": X[:, 1]}
+    table = pytest.importorskip(library).DataFrame(cells)
+    encoder = make_column_transformer((OneHotEncoder(), ["town"]), remainder=StandardScaler())
+    fitted = both(make_pipeline(encoder, LogisticRegression()), costly_features=["z"]).fit(table, y)
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        assert_array_equal(fitted.predict_proba(table.to_numpy()), fitted.predict_proba(table))
 
 
 def test_a_stage_receives_the_raw_columns_in_the_order_of_the_table():

@@ -19,6 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_twostage import MultiStageClassifier, TwoStageClassifier, TwoStageClassifierCV
+from sklearn_twostage.baselines import LearningToDefer
 
 TABLE, Y = one_table(200)
 
@@ -147,9 +148,9 @@ def test_verbose_reports_progress_and_changes_nothing(router, capsys):
 
 def test_a_large_table_is_sampled_and_gives_the_same_model_on_threads(monkeypatch):
     for limit in (
-        "_estimators.training._THREADED",
-        "_learners.blend._LEAST",
-        "_learners.blend._FOREST",
+        "_training.stage_learner._THREADED",
+        "_stages.blend.jobs._LEAST",
+        "_stages.blend.jobs._FOREST",
     ):
         monkeypatch.setattr(f"sklearn_twostage.{limit}_ROWS", 500)
     rng = np.random.default_rng(0)
@@ -165,3 +166,22 @@ def test_a_large_table_is_sampled_and_gives_the_same_model_on_threads(monkeypatc
     np.testing.assert_array_equal(one.predict_proba(new), two.predict_proba(new))
     # Z settles every row, so it pays exactly where the first stage errs more than once in ten.
     assert np.mean(one.defer(new) == (np.abs(new[:, 0]) < 1.2816)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("estimator", "n_rows", "n_classes", "message"),
+    [
+        (MultiStageClassifier(), 2002, 1001, "at most 1,000 classes"),
+        (TwoStageClassifier(), 25_001, 1000, "25,000,000 rows x classes"),
+        (TwoStageClassifier(kernel="rbf", n_components=5001), 6000, 2, "5,000 components"),
+        (TwoStageClassifier(kernel="rbf", solver="cvxpy"), 20_000, 2, "solver='newton'"),
+        (LearningToDefer(kernel="rbf", n_components=5001), 6000, 2, "5,000 components"),
+    ],
+)
+def test_a_problem_past_a_limit_is_refused_before_any_cell_is_read(
+    estimator, n_rows, n_classes, message
+):
+    unreadable = np.full((n_rows, 2), "1,5", dtype=object)
+    unreadable[::2, 1] = None
+    with pytest.raises(ValueError, match=message):
+        estimator.set_params(costly_features=[1]).fit(unreadable, np.arange(n_rows) % n_classes)

@@ -1,12 +1,23 @@
 """A quick two-stage model whose router a test can dictate, and data for it."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.special import softmax
+from sklearn.base import ClassifierMixin
 
 from sklearn_twostage._data.columns import ColumnReader
-from sklearn_twostage._estimators.base import BaseTwoStage
+from sklearn_twostage._estimators.buyer import Probabilities
+from sklearn_twostage._estimators.learner import Learner
+from sklearn_twostage._estimators.one_purchase import OnePurchase
+from sklearn_twostage._policy.graph import Graph
+from sklearn_twostage._policy.step import Saving
+from sklearn_twostage._stages.view import View
+from sklearn_twostage._state import VersionedEstimator
+from sklearn_twostage._tasks.cost_matrix import classification
+from sklearn_twostage._training.fit import Trained, already
 
 CHEAP, COSTLY = ["age", "pulse"], ["blood", "scan"]
 OPTIONS = {"blood": ["blood"], "scan": ["scan"]}
@@ -36,8 +47,20 @@ class RidgeStage:
         return self.features(inputs) @ self.coef
 
 
-class Dictated(BaseTwoStage):
-    """Ridge stages. ``gain`` maps the cheap numbers to gains; by default half the doubt."""
+class Stage:
+    estimator = None
+
+    def __init__(self, logits):
+        self.logits = logits
+
+    def __call__(self, inputs):
+        return View(self.logits(inputs), None)
+
+
+class Dictated(Probabilities, OnePurchase, Learner, ClassifierMixin, VersionedEstimator):
+    """Ridge stages. ``gain`` maps the cheap numbers to gains; by default half the error."""
+
+    empty_means = "not_bought"
 
     def __init__(
         self,
@@ -59,23 +82,30 @@ class Dictated(BaseTwoStage):
     def _check_params(self):
         pass
 
-    def _fit(self, data):
+    def _task_reader(self, y, Z):
+        return classification(self.cost_matrix)
+
+    def _trainer(self, data):
         self.n_rows_ = len(data.y)
         self.parts_ = [
             RidgeStage(inputs.where(rows), data.y[rows], data.weight[rows], len(data.classes))
             for inputs, rows in zip(data.inputs, data.bought.T, strict=True)
         ]
+        stages = [Stage(partial(self.logits, k)) for k in range(len(self.parts_))]
+        return already(Trained(Graph.star(len(stages) - 1), stages, {0: self._route}))
 
-    def _first_pass(self, inputs, costs):
-        logits = self.parts_[0](inputs)
-        if self.gain is None:
-            gain = (1 - softmax(logits, axis=1).max(axis=1)) / 2
-        else:
-            gain = self.gain(self.parts_[0].features(inputs))
-        return logits, 10 * (gain.reshape(len(costs), -1) - costs)
+    def _route(self, view, task, price):
+        return Saving.net_only(self.margin(view, task.in_units(price)), 0.1)
 
-    def _second_pass(self, stage, inputs):
+    def logits(self, stage, inputs):
         return self.parts_[stage](inputs)
+
+    def margin(self, view, costs):
+        if self.gain is None:
+            gain = (1 - softmax(view.output, axis=1).max(axis=1)) / 2
+        else:
+            gain = self.gain(self.parts_[0].features(view.inputs))
+        return gain.reshape(len(costs), -1) - costs
 
 
 def by_age(cheap):

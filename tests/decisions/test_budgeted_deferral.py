@@ -8,6 +8,7 @@ import pytest
 from decision_models import CHEAP, COSTLY, OPTIONS, Dictated, by_age, patients
 from scipy import sparse, stats
 from sklearn import config_context
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -19,7 +20,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from sklearn_twostage import BudgetedDeferral, TwoStageClassifier
 from sklearn_twostage._data.row_hash import row_uniforms
-from sklearn_twostage._estimators.quota import Claims, rows_needed
+from sklearn_twostage._rules.threshold import Claims, rows_needed
 from sklearn_twostage.baselines import ConfidenceCascade
 from sklearn_twostage.inspection import compare_policies, defer, predict_on_demand
 
@@ -46,14 +47,14 @@ class Memoriser(Dictated):
 
     familiar = 0.0
 
-    def _fit(self, data):
-        super()._fit(data)
+    def _trainer(self, data):
         self.seen_ = data.cheap.age.to_numpy()
+        return super()._trainer(data)
 
-    def _first_pass(self, inputs, costs):
-        logits, advantage = super()._first_pass(inputs, costs)
-        advantage[np.isin(inputs.blocks[0].age, self.seen_)] *= self.familiar
-        return logits, advantage
+    def margin(self, view, costs):
+        margin = super().margin(view, costs)
+        margin[np.isin(view.inputs.blocks[0].age, self.seen_)] *= self.familiar
+        return margin
 
 
 class Overconfident(Memoriser):
@@ -135,6 +136,7 @@ def test_order_statistic_in_exact_arithmetic(n, budget, confidence):
     assert np.floor(claims.on_average(budget)) == int(p * (n + 1)) - 1
 
 
+@pytest.mark.slow
 def test_the_promise_over_1000_calibrations():
     model = Dictated(0, gain=percentile_of_age).fit(TABLE[CHEAP].to_numpy(), TABLE[COSTLY], Y)
     samples = np.random.default_rng(0).normal(size=(1000, 200, 2))
@@ -161,8 +163,8 @@ def test_discrete_rows(gain):
     model = Dictated(0.01, gain=gain, costly_features=COSTLY).fit(TABLE, Y)
     coarse = (3 * TABLE).round()
     assert 0.17 < limited(model, 0.2, coarse).defer(coarse).mean() < 0.2
-    with pytest.warns(UserWarning, match="Only 0% of the budget.*identical cheap columns"):
-        assert not limited(model, 0.2, 0 * TABLE).defer(0 * TABLE).any()
+    share = limited(model, 0.2, 0 * TABLE).defer(0 * TABLE).mean()  # identical rows take turns
+    assert share == pytest.approx(0.19, abs=0.01)
 
 
 def test_a_ticket_depends_on_the_cells_alone():
@@ -244,7 +246,9 @@ def test_a_promise_is_calibrated_on_held_out_rows():
 def test_groups_stay_together_and_rare_classes_in_training():
     groups, y = np.arange(len(Y)) // 500, np.r_[["rare"], Y[1:-1], ["rarer"]]
     model = BudgetedDeferral(Memoriser(costly_features=COSTLY), 0.2, confidence=0.9, cv=2)
-    seen = TABLE.age.isin(model.fit(TABLE, y, groups=groups).estimator_.seen_)
+    with pytest.warns(UserWarning, match="1 calibration row.* too few.*A group"):
+        model.fit(TABLE, y, groups=groups)
+    seen = TABLE.age.isin(model.estimator_.seen_)
     assert sorted(np.bincount(groups, seen)) == [1, 500]
     assert model.classes_.tolist() == ["ill", "rare", "rarer", "well"]
 
@@ -329,17 +333,18 @@ class Foreign(LogisticRegression):
         ({"cv": 0.3}, {}, TypeError, "cv must be an integer"),
         ({"cv": [([0, 1], [1, 2])]}, {}, ValueError, "also training rows"),
         ({"cv": [], "confidence": 0.9}, {}, ValueError, "no rows to calibrate on"),
-        ({"estimator": LogisticRegression()}, {}, TypeError, "no defer method"),
-        ({"estimator": Foreign()}, {}, TypeError, "got a Foreign"),
+        ({"estimator": LogisticRegression()}, {}, TypeError, "ends in a LogisticRegression"),
+        ({"estimator": Foreign()}, {}, TypeError, "ends in a Foreign"),
         ({}, {"y": None}, ValueError, "requires y"),
         ({}, {"Z": len}, TypeError, "needs the values of Z"),
         ({}, {"Z": TABLE[COSTLY].sort_index()}, ValueError, "different indexes"),
         ({}, {"groups": [1, 2]}, ValueError, "inconsistent numbers"),
     ],
 )
-def test_a_failed_fit_leaves_nothing(params, arguments, error, message):
+def test_a_failed_fit_keeps_the_earlier_model(params, arguments, error, message):
     model = limited(MODEL, 0.2).set_params(**{"estimator": MODEL} | params)
     with pytest.raises(error, match=message):
         model.fit(TABLE, **{"y": Y} | arguments)
+    np.testing.assert_array_equal(model.defer(TABLE), limited(MODEL, 0.2).defer(TABLE))
     with pytest.raises(NotFittedError):
-        model.defer(TABLE)
+        clone(model).defer(TABLE)

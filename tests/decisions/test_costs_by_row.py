@@ -138,8 +138,8 @@ def test_a_budget_keeps_the_costs(model):
 
 def test_hinge_heads_on_a_sample_of_the_rows_keep_each_rows_costs(monkeypatch):
     monkeypatch.setattr(
-        "sklearn_twostage._hinge.problem.tuning_rows",
-        lambda bought, *_: np.arange(len(bought)) > 99,
+        "sklearn_twostage._hinge.problem.sample_rows",
+        lambda y, *_: np.arange(len(y)) > 99,
     )
     fitted = ts.TwoStageClassifier(PRICE, kernel="linear", alpha=0.01, cost_matrix=stakes, **SHARED)
     assert paid(fitted.fit(*TRAIN), *TEST).mean() < 0.85 * least_costs(TEST[0])[0].mean()

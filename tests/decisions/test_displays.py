@@ -28,6 +28,10 @@ CHOOSER = Dictated({"blood": 0.1, "scan": 0.2}, costly_features=OPTIONS, gain=by
 
 
 class Repriceable(Dictated):
+    def _route(self, view, task, price):
+        saving = super()._route(view, task, price)
+        return saving._replace(gross=task.unit * saving.net + price)
+
     def with_cost(self, c):
         return clone(self).set_params(c=c).fit(TABLE, Y)
 

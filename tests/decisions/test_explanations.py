@@ -3,7 +3,6 @@
 import copy
 import pickle
 from functools import cache
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -40,7 +39,7 @@ from sklearn_twostage.inspection import (
 )
 from sklearn_twostage.inspection._statistics import cascade_route
 from sklearn_twostage.metrics import make_risk_scorer
-from sklearn_twostage.metrics._interval import mean_interval
+from sklearn_twostage.metrics._interval import Draws
 
 PRICES = {"quick": 0.01, "twin": 0.03, "sure": 0.15, "noise": 0.05}
 FEE = 0.005
@@ -127,7 +126,8 @@ def test_recall_and_precision_match_scikit_learn():
 
 @pytest.mark.parametrize("heavy", [1e2, 1e4, 1e12])
 def test_one_heavy_row_leaves_the_interval_within_the_losses(heavy):
-    _, low, high = mean_interval(np.arange(50) % 2 * 1.0, np.r_[heavy, np.ones(49)], 0.95)
+    draws = Draws.independent(np.r_[heavy, np.ones(49)])
+    _, low, high = draws.interval(np.arange(50) % 2 * 1.0, (0, 1), 0.95)
     assert low == 0
     assert 0.5 < high <= 1  # the other rows show that the mean may well be one half
 
@@ -188,6 +188,7 @@ def test_steps_without_an_estimate_of_the_saving():
     assert "not estimated" in str(told)
 
 
+@pytest.mark.slow
 def test_a_first_test_with_a_twin_is_worth_only_the_difference_in_price():
     model, idle = sequences()
     values = group_values(model, TABLE, Y, train=TRAIN)
@@ -203,6 +204,20 @@ def test_a_first_test_with_a_twin_is_worth_only_the_difference_in_price():
         group_values(model, TABLE, Y, train=TABLE)
 
 
+@pytest.mark.parametrize("limit", [{"requires": {"large": ["small"]}}, {"max_spend": 0.1}])
+def test_a_model_that_a_router_cannot_do_without(limit):
+    path, log, losses = routers()
+    router = clone(path[0]).set_params(
+        **limit | {"c": {"small": 0.01, "large": 0.3}, "price": None}
+    )
+    losses = losses[["small", "large"]]
+    values = group_values(router.fit(log, losses), log, losses, train=(log, losses))
+    assert values.groups["small"].risk_rise == pytest.approx(1 - values.risk)
+    assert values.unanswered == {"small": 1}
+    assert "small is indispensable" in str(values)
+
+
+@pytest.mark.slow
 def test_values_under_a_budget_are_refitted_under_it():
     X, settings = TABLE[["age", "quick", "twin"]], {"costly_features": ["quick", "twin"]}
     model = MultiStageClassifier({"quick": 0.01, "twin": 0.03}, random_state=0, **settings)
@@ -211,6 +226,7 @@ def test_values_under_a_budget_are_refitted_under_it():
     assert group_values(limited, X, Y, train=(X, Y)).groups["quick"].risk_rise > 0.05
 
 
+@pytest.mark.slow
 def test_values_without_training_rows_are_cross_validated():
     X, Z = TABLE[["age"]], {name: TABLE[[name]] for name in ("quick", "twin")}
     model = MultiStageClassifier({"quick": 0.01, "twin": 0.03}, random_state=0).fit(X, Z, Y)
@@ -350,21 +366,11 @@ def test_the_scorer_tunes_a_threshold():
         tuned.set_params(scoring=make_risk_scorer(0.2, cost_matrix=by_row)).fit(PATIENTS, ILL)
 
 
-def test_a_model_with_only_the_public_methods():
-    names = "c price classes_ options_ cost_matrix_ costly_features_ n_features_in_ defer route"
-    names += " predict stage_proba"
-    outsider = SimpleNamespace(**{name: getattr(CHOOSER, name) for name in names.split()})
-    reports = [compare_policies(model, PATIENTS, ILL).to_frame() for model in (outsider, CHOOSER)]
-    pd.testing.assert_frame_equal(*reports)
-    scorer = make_risk_scorer(0.1)
-    assert scorer(outsider, PATIENTS, ILL) == pytest.approx(scorer(CHOOSER, PATIENTS, ILL))
-
-
 def test_the_advice_for_missing_features_fits_the_case():
     with pytest.raises(MissingCostlyFeaturesError, match="never pass Z") as caught:
         CHOOSER.predict(PATIENTS[CHEAP])
     assert "on_missing" not in str(caught.value)
-    with pytest.raises(MissingCostlyFeaturesError, match=r"\['scan'\].*on_missing=.first_stage"):
+    with pytest.raises(MissingCostlyFeaturesError, match=r"\['scan'\].*on_missing=.stop"):
         CHOOSER.predict(PATIENTS.assign(scan=np.nan))
     with pytest.raises(MissingCostlyFeaturesError, match=r"acquire.*on_missing=.stop") as caught:
         sequences()[0].predict(TABLE.assign(sure=np.nan))

@@ -36,10 +36,10 @@ def cases(n, seed, prior=PRIOR, shifts=SHIFTS):
 class Exact(Dictated):
     """Its stages give the true log-odds of ``cases``, and its own router never buys."""
 
-    def _first_pass(self, inputs, costs):
-        return self._second_pass(0, inputs), -1 - costs
+    def margin(self, view, costs):
+        return -1 - costs
 
-    def _second_pass(self, stage, inputs):
+    def logits(self, stage, inputs):
         seen, shifts = np.hstack(inputs.blocks), SHIFTS[: stage + 1]
         odds = np.log(PRIOR / (1 - PRIOR)) + seen @ shifts - shifts @ shifts / 2
         return np.column_stack([0 * odds, odds])
@@ -80,6 +80,7 @@ def test_it_is_as_cheap_as_any_policy_of_that_recall(confidence):
     np.testing.assert_allclose(chance, expit(model.decision_function(NEW)))
 
 
+@pytest.mark.slow
 def test_the_promise_over_200_calibrations():
     # A budget fixes the purchases, which makes a calibration quick. The benchmark moves them too.
     fixed = BudgetedDeferral(FrozenEstimator(MODEL), 1).fit(X)
@@ -130,10 +131,12 @@ def test_each_row_gets_the_option_that_helps_it():
     (table, y), (new, _) = patients(2000), patients(1000, seed=1)
 
     class ByAge(Dictated):
-        def _first_pass(self, inputs, costs):
-            return np.outer(inputs.blocks[0].pulse, [1, 0]), -1 - costs
+        def margin(self, view, costs):
+            return -1 - costs
 
-        def _second_pass(self, stage, inputs):
+        def logits(self, stage, inputs):
+            if not stage:
+                return np.outer(inputs.blocks[0].pulse, [1, 0])
             (age, pulse), (result,) = (np.asarray(block).T for block in inputs.blocks)
             helps = (age > 0) == (stage == 2)
             return np.outer(np.where(helps, 5 * (pulse + 1.5 * result), pulse), [1, 0])
@@ -148,6 +151,7 @@ def by_row(cheap):
     return (1 - np.eye(2)) * np.where(cheap[:, 0] > 0, 12, 10)[:, None, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cost_matrix", [10 * (1 - np.eye(2)), by_row])
 def test_a_sequence_takes_up_tests_that_did_not_pay(cost_matrix):
     (table, y), (new, y_new) = (cases(n, n, 0.05, [0.5, 1.3, 1.3]) for n in (2400, 6000))

@@ -21,7 +21,7 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
-from sklearn_twostage import MissingCostlyFeaturesError
+from sklearn_twostage import AcquisitionError, TwoStageClassifier, inspection
 from sklearn_twostage.inspection import check_pipeline, defer, predict_on_demand
 
 TABLE, Y = patients(120)
@@ -189,11 +189,11 @@ def test_a_separate_z_skips_the_steps():
 @pytest.mark.parametrize("convert", [pd.DataFrame, polars])
 def test_a_purchase_that_never_came(convert):
     table, nothing = convert(TABLE), Lab(np.full((len(Y), 2), np.nan))
-    with pytest.raises(MissingCostlyFeaturesError):
-        predict_on_demand(fitted(StandardScaler(), table=table), table, nothing)
     imputing = fitted(SimpleImputer(), table=table)
-    with pytest.raises(ValueError, match="'simpleimputer' hides"):
-        predict_on_demand(imputing, table, nothing)
+    for pipeline in fitted(StandardScaler(), table=table), imputing:
+        with pytest.warns(UserWarning, match="came back empty"):
+            proba = predict_on_demand(pipeline, table, nothing, method="predict_proba")
+        np.testing.assert_allclose(proba, pipeline[-1].stage_proba(pipeline[:-1].transform(table)))
     predicted = predict_on_demand(imputing, convert(UNBOUGHT), Lab(TABLE[COSTLY]))
     np.testing.assert_array_equal(predicted, imputing.predict(table))
 
@@ -202,8 +202,13 @@ def test_a_purchase_that_never_came(convert):
     ("X", "buy", "error", "message"),
     [
         (UNBOUGHT, TABLE[COSTLY], TypeError, "buy must be a function"),
-        (UNBOUGHT, lambda rows: TABLE[COSTLY], ValueError, "one row for each of the"),
-        (UNBOUGHT, Lab(TABLE[CHEAP]), ValueError, r"has the columns \['age', 'pulse'\]"),
+        (UNBOUGHT, lambda rows: TABLE[COSTLY], AcquisitionError, "one row for each position"),
+        (
+            UNBOUGHT,
+            Lab(TABLE[CHEAP]),
+            AcquisitionError,
+            r"must have the columns \[.blood., .scan.\]",
+        ),
         (TABLE[["age"]], Lab(TABLE[COSTLY]), ValueError, r"lacks the cheap columns \['pulse'\]"),
         (TABLE[CHEAP].to_numpy(), Lab(TABLE[COSTLY]), ValueError, "the whole raw table"),
     ],
@@ -281,3 +286,12 @@ def test_an_encoder_of_costly_text_gets_its_gaps_as_text(library):
     step = make_column_transformer(("passthrough", [0, 1, 2]), (encoder, ["scan"]))
     pipeline = fitted(step, table=table)
     np.testing.assert_array_equal(defer(pipeline, table[CHEAP]), defer(pipeline, table))
+
+
+@pytest.mark.parametrize("columns", [["a"], ["a", "b"]])
+def test_an_empty_batch_passes_a_pipeline(columns):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+    model = TwoStageClassifier(costly_features=[1], kernel="linear")
+    pipeline = make_pipeline(StandardScaler(), model).fit(table, table.b > 0)
+    done = inspection.acquire(pipeline, table[columns][:0], pytest.fail)
+    assert (done.finished, done.predictions.shape, done.table.shape) == (True, (0,), (0, 2))

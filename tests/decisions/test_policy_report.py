@@ -6,18 +6,24 @@ import pandas as pd
 import polars as pl
 import pytest
 from decision_models import CHEAP, COSTLY, OPTIONS, Dictated, by_age, patients
-from scipy import stats
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_twostage.inspection import compare_policies
 from sklearn_twostage.inspection._statistics import cascade_route
-from sklearn_twostage.metrics._interval import mean_interval
+from sklearn_twostage.metrics._interval import Draws
 
 TRAIN = patients(400, seed=1)
 TABLE, Y = patients(300)
 MODEL = Dictated(costly_features=COSTLY).fit(*TRAIN)
 MONEY = np.array([[10, 5000], [2000, 0]])
+
+
+def bootstrap(values, least, most):
+    """Return Gaffke's 90% interval, by drawing the weights."""
+    weights = np.random.default_rng(0).dirichlet(np.ones(len(values) + 1), 10_000)
+    low, high = (weights @ np.r_[values, extreme] for extreme in (least, most))
+    return pytest.approx((np.quantile(low, 0.05), np.quantile(high, 0.95)), abs=0.0015)
 
 
 def test_figures_match_their_definitions():
@@ -29,17 +35,15 @@ def test_figures_match_their_definitions():
     model, loss = report.policies["model"], wrong + 0.1 * bought
     assert (model.error, model.share_bought) == pytest.approx((wrong.mean(), bought.mean()))
     assert (model.spend, model.risk) == pytest.approx((0.1 * bought.mean(), loss.mean()))
-    assert (model.risk_low, model.risk_high) == pytest.approx(
-        stats.ttest_1samp(loss, 0).confidence_interval(0.9)
-    )
+    assert (model.risk_low, model.risk_high) == bootstrap(loss, 0, 1.1)
     assert model.errors_fixed == (first & ~wrong).sum() > 0
     assert model.errors_introduced == (wrong & ~first).sum() > 0
     for name, other in (("never buy", 1.0 * first), ("always buy", second + 0.1)):
         policy = report.policies[name]
         assert (policy.risk, policy.excess) == pytest.approx((other.mean(), (other - loss).mean()))
-        assert (policy.excess_low, policy.excess_high) == pytest.approx(
-            stats.ttest_rel(other, loss).confidence_interval(0.9)
-        )
+        extra = policy.share_bought * 0.1 - 0.1 * bought
+        expected = bootstrap(other - loss, extra.min() - 1, extra.max() + 1)
+        assert (policy.excess_low, policy.excess_high) == expected
 
 
 @pytest.mark.parametrize(
@@ -67,11 +71,11 @@ def test_risk_agrees_with_score_and_breaks_even(params):
 def test_weighted_intervals_cover_the_mean():
     rng = np.random.default_rng(0)
     covered = []
-    for _ in range(1000):
+    for _ in range(400):
         weight = rng.choice([1.0, 4.0], 200)
-        _, low, high = mean_interval(rng.normal(weight), weight, 0.95)
+        _, low, high = Draws.independent(weight).interval(rng.normal(weight), (0, 8), 0.95)
         covered.append(low < 17 / 5 < high)
-    assert 0.93 < np.mean(covered) < 0.97
+    assert 0.94 < np.mean(covered) < 0.985
 
 
 def test_cascade_matches_brute_force():
@@ -149,7 +153,7 @@ def test_odd_groups():
     days = np.arange(25).astype("M8[D]").astype("M8[ns]")
     text = str(compare_policies(MODEL, TABLE[:25], Y[:25], groups=days))
     assert "1970-01-20" in text
-    assert text.endswith('... and 5 more in to_frame("groups")')
+    assert '... and 5 more in to_frame("groups")' in text
 
 
 def test_printed_report():

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_twostage import BudgetedDeferral, ModelRouter, MultiStageClassifier, TwoStageRegressor
-from sklearn_twostage._estimators.quota import lower_tail
+from sklearn_twostage._rules.threshold import lower_tail
 
 TABLE, Y = patients(1000)
 NEW, Y_NEW = patients(4000, seed=1)
@@ -36,7 +36,7 @@ def limited(model, budget, X=TABLE, *, sample_weight=None, unit="spend", **param
 
 def spend(model, table):
     """Return the bills for a table that holds every result."""
-    return model.acquire(table, lambda group, rows: None).spend
+    return model.start(table, bought=model.purchases(table)).spend
 
 
 @pytest.mark.parametrize("budget", [0.002, 0.015])
@@ -86,14 +86,14 @@ def test_the_tail_bound_holds_for_any_two_bills(low):
     assert bound[10] < 0.01
 
 
+@pytest.mark.slow
 def test_the_promise_over_200_calibrations():
     model = Dictated(PRICES, gain=gains).fit(
         TABLE[CHEAP].to_numpy(), Y, Z=dict(TABLE[COSTLY].items())
     )
     samples = np.random.default_rng(0).normal(size=(200, 300, 2))
     factors = [limited(model, 0.015, X, confidence=0.8).threshold_ for X in samples]
-    # This model's log-odds are 10 times the gain, where a gain router's are 50 times.
-    net = gains(NEW.to_numpy()) - np.multiply.outer(5 * np.array(factors) - 4, [[0.01, 0.05]])
+    net = gains(NEW.to_numpy()) - np.multiply.outer(np.array(factors), [[0.01, 0.05]])
     means = np.where(net.max(axis=2) < 0, 0, np.where(net.argmax(axis=2), 0.05, 0.01)).mean(axis=1)
     assert np.mean(means > 0.015) <= 0.2
     assert means.mean() > 0.012
@@ -138,6 +138,7 @@ def test_a_sequence_needs_results_to_know_its_spend(sequence):
         assert limited(sequence, 0.015, gaps).threshold_ >= limited(sequence, 0.015).threshold_
 
 
+@pytest.mark.slow
 def test_a_regressor_in_a_pipeline():
     stage, y = LinearRegression(), TABLE.pulse + TABLE.blood * (2 + TABLE.age.clip(-2, 2))
     inner = TwoStageRegressor(

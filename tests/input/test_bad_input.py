@@ -14,7 +14,6 @@ from sklearn_twostage import OptimalQuantizer
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
-pa = pytest.importorskip("pyarrow")
 
 ROWS = np.arange(N)
 BACKWARDS = pd.Series(Y, ROWS[::-1])
@@ -37,7 +36,6 @@ def cases(*rows):
     ({"X": X.to_dict("list")}, TypeError, "X must be a frame.*got dict"),
     ({"X": X.to_dict("records")}, TypeError, "X is a list of dicts"),
     ({"X": X.to_records()}, TypeError, "X is a record array"),
-    ({"X": pa.Table.from_pandas(X)}, TypeError, "X is a pyarrow Table. Convert"),
     ({"X": pl.from_pandas(X).lazy()}, TypeError, "X is a polars LazyFrame. Convert"),
     ({"X": [[1, 2], [3]]}, ValueError, "rows of X differ in length"),
     ({"Z": [["a", 2], ["b"]]}, ValueError, "rows of Z differ in length"),

@@ -290,7 +290,11 @@ def test_deferred_row_that_was_not_bought(method):
     buy = model.defer(X)
     late = np.flatnonzero(buy)[[1, 4]]
     costly = not_bought([*late, np.argmin(buy)])
-    for given in (costly, costly[buy], lambda rows: costly.iloc[rows]):
+    with pytest.warns(UserWarning, match=rf"no value for 2 row.*{late[0]}"):  # it was paid for
+        answers = getattr(model, method)(X, lambda rows: costly.iloc[rows])
+    stopping = copy.copy(model).set_params(on_missing="stop")
+    assert_array_equal(answers, getattr(stopping, method)(X, costly))
+    for given in (costly, costly[buy]):
         with pytest.raises(ValueError, match=rf"2 deferred.*{late[0]}.*on_missing") as error:
             getattr(model, method)(X, given)
         assert type(error.value) is MissingCostlyFeaturesError

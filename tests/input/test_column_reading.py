@@ -16,7 +16,7 @@ from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
 from sklearn_twostage import OptimalQuantizer
 from sklearn_twostage._data.columns import OTHER, ColumnReader
 from sklearn_twostage._data.tables import StageInputs, as_table, has_any_value
-from sklearn_twostage._learners.encoder import Encoder
+from sklearn_twostage._stages.encoder import Encoder
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
@@ -286,12 +286,12 @@ def test_features_are_standard_scores_then_gap_flags_then_indicators():
     assert_allclose(shifted, np.nan_to_num(scores) - np.nanmin(scores, axis=0), atol=1e-9)
 
 
-def test_only_the_hundred_commonest_categories_get_an_indicator():
-    counts = np.arange(150) // 50 + 2
+def test_of_many_categories_only_the_common_ones_get_an_indicator():
+    counts = np.arange(150) // 50 * 10 + 2
     column = np.repeat([f"c{i:03}" for i in range(150)], counts)[:, None]
     features = encode(column)
-    assert_array_equal(features.sum(axis=0), counts[50:])
-    assert_array_equal(features.any(axis=1), column.ravel() >= "c050")
+    assert_array_equal(features.sum(axis=0), counts[100:])
+    assert_array_equal(features.any(axis=1), column.ravel() >= "c100")
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(1e-300, 0), (1e-8, 0), (1e300, 0), (DAY, 1.7e9)])

@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 
 from sklearn_twostage import BudgetedDeferral, TwoStageClassifier
-from sklearn_twostage._data.draws import as_evidence, find_draws
-from sklearn_twostage._engine.held_out import z_score
+from sklearn_twostage._data.duplicates import as_evidence, find_duplicates
+from sklearn_twostage._training.node_table import z_score
 
 RNG = np.random.default_rng(0)
 Y = np.arange(120) % 2
@@ -101,7 +101,9 @@ def test_noise_has_unit_z_scores_under_class_weights_and_copies():
     ids=["text", "sparse", "wide"],
 )
 def test_copies_are_found_in_any_container(form):
-    np.testing.assert_array_equal(find_draws([form(TABLE[ROWS])], Y[ROWS]), ROWS.searchsorted(ROWS))
+    np.testing.assert_array_equal(
+        find_duplicates([form(TABLE[ROWS])], Y[ROWS]), ROWS.searchsorted(ROWS)
+    )
 
 
 def test_honest_repeats_are_separate_draws():
@@ -113,12 +115,12 @@ def test_honest_repeats_are_separate_draws():
         (TABLE[cell], rng.integers(2, size=400)),  # few cells, though of continuous values
         (mostly_zero, np.r_[Y, np.zeros(60)]),
     ]:
-        np.testing.assert_array_equal(find_draws([table], y), np.arange(len(y)))
+        np.testing.assert_array_equal(find_duplicates([table], y), np.arange(len(y)))
     apart = np.arange(len(ROWS))
-    np.testing.assert_array_equal(find_draws([TABLE[ROWS]], Y[ROWS], groups=apart), apart)
+    np.testing.assert_array_equal(find_duplicates([TABLE[ROWS]], Y[ROWS], groups=apart), apart)
 
 
-def test_groups_of_a_search_arrive_or_are_missed_aloud_once():
+def test_groups_of_a_search_arrive_or_are_missed_aloud_once_a_fit():
     groups, search = np.arange(120) // 4, GridSearchCV(make(), {}, cv=GroupKFold(2))
     with config_context(enable_metadata_routing=True):
         search.fit(TABLE, Y, groups=groups)
@@ -128,13 +130,13 @@ def test_groups_of_a_search_arrive_or_are_missed_aloud_once():
         warnings.simplefilter("always")
         search.fit(TABLE, Y, groups=groups)
         cross_val_score(make(), TABLE, Y, groups=groups, cv=GroupKFold(2))
-    assert ["enable_metadata_routing" in str(w.message) for w in seen] == [True, True]
+    assert ["enable_metadata_routing" in str(w.message) for w in seen] == [True] * 5
     assert {w.filename for w in seen} == {__file__}
 
 
 def test_an_identifier_does_not_hide_copies():
     table = pd.DataFrame(TABLE[ROWS]).assign(id=[f"record {k}" for k in range(len(ROWS))])
-    np.testing.assert_array_equal(find_draws([table], Y[ROWS]), np.searchsorted(ROWS, ROWS))
+    np.testing.assert_array_equal(find_duplicates([table], Y[ROWS]), np.searchsorted(ROWS, ROWS))
 
 
 def test_a_copy_without_its_results_stays_in_the_same_fold():

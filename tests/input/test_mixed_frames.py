@@ -106,7 +106,7 @@ ANYTHING = st.one_of(st.none(), st.floats(), st.text("1,a?", max_size=3), st.lis
     rubbish=st.lists(ANYTHING, min_size=1, max_size=5),
     levels=st.lists(st.none() | st.floats(-1e300, 1e300), min_size=1, max_size=5),
 )
-@pytest.mark.filterwarnings("ignore:Column .* (is missing in|holds categories)")
+@pytest.mark.filterwarnings("ignore:Column .* (is missing in|holds categories|holds values)")
 def test_z_never_changes_defer_or_a_kept_row(router, rubbish, levels):
     model = one_table_model(router)
     buy = model.defer(X)

@@ -21,7 +21,7 @@ from sklearn_twostage import (
     TwoStageClassifier,
 )
 from sklearn_twostage._data.columns import ColumnReader
-from sklearn_twostage._data.costs import read_cost_matrix
+from sklearn_twostage._tasks.cost_matrix import read_cost_matrix
 from sklearn_twostage.inspection import predict_on_demand
 from sklearn_twostage.metrics import two_stage_risk
 from sklearn_twostage.oracles import FiniteTask, excess_risk_bound
@@ -129,9 +129,7 @@ def test_unseen_categories_are_named_once_by_any_estimator():
 
 def test_new_levels_of_a_column_with_many_are_ordinary():
     levels = np.char.add("t", RNG.integers(600, size=(400, 1)).astype(str))
-    assert (
-        ColumnReader(max_categories=100).fit(levels[:200]).transform(levels[200:]) < 0
-    ).mean() > 0.7
+    assert (ColumnReader().fit(levels[:200]).transform(levels[200:]) < 0).mean() > 0.7
 
 
 @pytest.mark.parametrize("form", ["CHF {}", "R$ {}", "¥{}", "pH {}.5", "{} mg / dl", "{} m2"])
@@ -213,11 +211,3 @@ def test_the_bound_is_offered_only_where_it_holds():
         excess_risk_bound(gain.hinge_excess, 3)
     paper = task.evaluate(make(costly_features=None, router="surrogate").fit(X, Z, y), c=0.05)
     assert paper.excess <= excess_risk_bound(paper.hinge_excess, 3)
-
-
-def test_categories_that_are_left_out_are_named_if_they_could_be_learned():
-    reader = ColumnReader(max_categories=100)
-    codes = pd.DataFrame({"code": [f"k{k % 150}" for k in range(1500)]})
-    with pytest.warns(UserWarning, match="150 categories.* 33% of the rows"):
-        reader.fit(codes)
-    assert len(reader.fit(codes[:600]).columns[0].codes) == 100  # four rows each teach little

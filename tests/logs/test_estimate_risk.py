@@ -23,12 +23,14 @@ TRUTH = 1 - MODEL.score(*complete(50_000, 10))
 TABLE, Y, CHANCE = log(3000)
 
 
-def test_with_nothing_missing_it_is_students_interval():
+def test_with_nothing_missing_it_is_gaffkes_interval():
     table, y = complete(300, 0)
     loss = (MODEL.predict(table) != y) + 0.2 * MODEL.defer(table)
     estimate = estimate_risk(MODEL, table, y, price=0.2, confidence=0.9)
     assert estimate.risk == pytest.approx(loss.mean())
-    assert estimate.interval == pytest.approx(stats.ttest_1samp(loss, 0).confidence_interval(0.9))
+    shares = stats.dirichlet(np.ones(301)).rvs(20_000, random_state=0)
+    ends = [np.quantile(shares @ np.r_[loss, end], q) for end, q in [(0, 0.05), (1.2, 0.95)]]
+    assert estimate.interval == pytest.approx(ends, abs=0.001)
     assert repr(estimate).endswith("uncovered=0)")
 
 

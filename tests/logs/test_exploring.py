@@ -56,7 +56,8 @@ def test_a_prerequisite_comes_first_and_must_give_a_result():
         return np.where(rows % 2 == 0, BUY(group, rows), np.nan)
 
     came = np.zeros(len(NEW), dtype=bool)
-    done = sequence(requires={"a": ["b"]}).fit(*TRAIN).acquire(CHEAP, buy, explore=1)
+    with pytest.warns(UserWarning, match="came back empty"):
+        done = sequence(requires={"a": ["b"]}).fit(*TRAIN).acquire(CHEAP, buy, explore=1)
     assert done.bought[:, 1].all()
     assert_array_equal(done.bought[:, 0], came)
 

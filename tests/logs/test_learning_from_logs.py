@@ -47,7 +47,8 @@ def test_the_default_repairs_selection_on_the_outcome():
 
 def test_known_chances_come_before_estimated_ones():
     assert second_stage_error(quick().fit(TABLE, Y, propensity=CHANCE)) < 0.025
-    assert second_stage_error(quick().fit(TABLE, Y, propensity=0.3)) > 0.1
+    with pytest.warns(UserWarning, match="seems worse"):
+        assert second_stage_error(quick().fit(TABLE, Y, propensity=0.3)) > 0.1
 
 
 @pytest.mark.parametrize(
@@ -77,6 +78,7 @@ def test_known_chances_that_follow_only_the_columns_need_no_weights(elsewhere):
     )
 
 
+@pytest.mark.filterwarnings("ignore:The new model seems worse")  # of the fit that buys noise
 def test_uneven_chances_are_no_evidence_for_noise():
     buys = []
     for seed in range(6):
@@ -219,6 +221,7 @@ def test_a_sequence_keeps_a_budget_in_money():
     assert np.mean(model.purchases(new) @ [0.02, 0.04]) == pytest.approx(0.015, rel=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:The new model seems worse")
 def test_the_chances_pass_through_wrappers_pipelines_and_searches():
     # An even chance is false here, so a model that is told it stays as biased as the log.
     even = np.full(len(Y), 0.3)

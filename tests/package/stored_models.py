@@ -1,6 +1,6 @@
-"""A model of every kind that the first release can store, and the answers that it gives.
+"""A model of every kind that each release can store, and the answers that it gives.
 
-That release runs ``store`` in a process of its own, so this file uses only its public names.
+A release runs ``store`` in a process of its own, so this file uses only its public names.
 """
 
 import inspect
@@ -15,7 +15,7 @@ from public_objects import HAS_TORCH, public_estimators
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -70,7 +70,7 @@ def case(model, X=NUMBERS, y=TWO, **Z):
     return model, {"X": X, "y": y, **Z}
 
 
-def cases():
+def cases(version):
     """Return, by name, a model that is not fitted yet and the arguments of its ``fit``."""
     shared = {"costly_features": [2, 3], "random_state": 0}
     options = {"c": {"z": 0.03, "w": 0.01}, "costly_features": {"z": [2], "w": [3]}}
@@ -161,7 +161,100 @@ def cases():
         found["neural, options"] = case(
             neural.TwoStageMLPClassifier(**network | options, loss="cross_entropy"), y=THREE
         )
-    return found
+    return found | (cases_of_format_2() if version > 1 else {})
+
+
+def stakes(cheap):
+    return np.multiply.outer(1 + np.abs(np.asarray(cheap, dtype=float)[:, 0]), [[0, 1], [3, 0]])
+
+
+def quiz(n=400):
+    """Return three models' answers and confidences, their losses, and the right answers."""
+    rng = np.random.default_rng(1)
+    right, ease = rng.integers(3, size=n), rng.normal(size=n)
+    log, losses = pd.DataFrame({"length": ease + rng.normal(size=n)}), pd.DataFrame()
+    for name, skill in ("small", 1.2), ("medium", 2), ("large", 4):
+        scores = rng.normal(size=(n, 3)) + (skill + ease)[:, None] * np.eye(3)[right]
+        log[f"{name} says"] = np.array(list("ABC"))[scores.argmax(axis=1)]
+        log[f"{name} is sure"] = scores.max(axis=1) - np.logaddexp.reduce(scores, axis=1)
+        losses[name] = 1.0 * (scores.argmax(axis=1) != right)
+    return log, losses, np.array(list("ABC"))[right]
+
+
+def cases_of_format_2():
+    shared = {"costly_features": [2, 3], "random_state": 0, "cv": 2}
+    quick = {**shared, "stage": LogisticRegression()}
+    stages = {**shared, "first_stage": LogisticRegression(), "second_stage": LogisticRegression()}
+    terms = {"shared_costs": {(2, 3): 0.01}, "requires": {3: [2]}, "max_spend": 0.05}
+    calls = {"small": 0.01, "medium": 0.05, "large": 0.2}
+    outputs = {name: [f"{name} says", f"{name} is sure"] for name in calls}
+    fixed = {"costly_features": outputs, "random_state": 0, "cv": 2}
+    log, losses, right = quiz()
+    codes = np.c_[LONG[:, :3], np.arange(800) % 20]
+    in_band = np.where((LONG[:, :1] > 0) & [False, False, True, True], np.nan, LONG)
+    explored = np.where((TWO == 1) | (np.arange(N) % 2 == 0), 1, 0.5)
+    money = [[0, 200], [900, 0]]
+
+    def sequence(c=0.01, **changes):
+        return ts.MultiStageClassifier(c, **quick | changes)
+
+    def two(c=0.03, **changes):
+        return ts.TwoStageClassifier(c, **stages | changes)
+
+    def budget(model, amount, **settings):
+        return ts.BudgetedDeferral(model, amount, unit="spend", cv=2, random_state=0, **settings)
+
+    def recall(model, share=0.97, **settings):
+        return ts.GuaranteedRecall(model, share, cv=2, random_state=0, **settings)
+
+    return {
+        "sequence": case(sequence(stage=None, costly_features=["z", "w"]), FRAME, THREE),
+        "sequence, terms": case(sequence(price=0.02, **terms)),
+        "sequence, stakes by row": case(sequence(cost_matrix=stakes)),
+        "sequence, sparse": case(sequence(stage=None), sparse.hstack([WIDE, *[sparse.eye(N)] * 3])),
+        "sequence, votes": case(ts.MultiStageClassifier(calls, **fixed), log, right),
+        "sequence, empty results": case(
+            sequence(stage=None, empty_means="result"), unbought(np.arange(N) % 4 == 0)
+        ),
+        "regressor": case(ts.TwoStageRegressor(0.05, **shared), y=np.exp(SIGNAL)),
+        "regressor, codes": case(
+            ts.TwoStageRegressor(0.05, **shared), codes, np.sin(codes[:, 3] ** 2) + codes[:, 2]
+        ),
+        "regressor, sequence": case(
+            ts.MultiStageRegressor(0.05, loss="absolute_error", **shared), y=SIGNAL
+        ),
+        "regressor, own stage": case(
+            ts.MultiStageRegressor(0.05, stage=Ridge(), **shared), y=SIGNAL
+        ),
+        "router": case(ts.ModelRouter(calls, **fixed), log, losses),
+        "router, own stage": case(ts.ModelRouter(calls, stage=Ridge(), **fixed), log, losses),
+        "router, budget": case(budget(ts.ModelRouter(calls, **fixed), 0.04), log, losses),
+        "budget in money": case(budget(sequence(8, cost_matrix=money), 5)),
+        "budget in money, by row": case(budget(two(row_cost), 0.01, confidence=0.8)),
+        "budget in money, ties": case(
+            budget(two(), 0.006), np.c_[NUMBERS[:, :2] > 0, NUMBERS[:, 2:]]
+        ),
+        "budget in money, cascade": case(
+            budget(baselines.ConfidenceCascade(10, cost_matrix=money, **stages), 2)
+        ),
+        "budget in money, surrogate": case(budget(two(router="surrogate", max_rounds=1), 0.006)),
+        "budget around recall": case(budget(recall(two()), 0.006)),
+        "recall": case(recall(make_pipeline(StandardScaler(), two()))),
+        "recall, promised": case(recall(two(), 0.8, confidence=0.8)),
+        "recall, sequence": case(recall(sequence(0.05), 0.99), LONG, IN_BOX),
+        "recall, stakes by row": case(
+            recall(sequence(0.1, cost_matrix=stakes), 0.99), LONG, IN_BOX
+        ),
+        "recall around budget": case(recall(budget(two(), 0.006))),
+        "log without overlap": case(two(on_missing="first_stage"), in_band, IN_BOX),
+        "log of a sequence": case(sequence(on_missing="stop"), in_band, IN_BOX),
+        "log with propensities": case(
+            two(on_missing="first_stage"),
+            unbought(explored * np.arange(N) % 1 > 0),
+            propensity=explored,
+        ),
+        "option never bought": case(two(), unbought(np.ones(N, dtype=bool))),
+    }
 
 
 def loss_modules():
@@ -170,7 +263,8 @@ def loss_modules():
 
 
 METHODS = """decision_function defer defer_proba expected_gain get_feature_names_out hinge_scores
-predict predict_proba ranking_table route route_proba score stage_proba transform""".split()  # noqa: SIM905
+predict predict_proba purchases ranking_table route route_proba score stage_proba
+transform""".split()  # noqa: SIM905
 
 
 def call(method, data):
@@ -178,11 +272,28 @@ def call(method, data):
     return method(**{key: data[key] for key in data if key in accepted})
 
 
+def has_results(data):
+    return not isinstance(data["X"], np.ndarray) or not np.isnan(data["X"][:, -1]).all()
+
+
+def acquired(model, X):
+    """Serve the rows from their cheap columns."""
+    columns, cheap = (
+        dict(zip(model.groups_, model.costly_features_.values(), strict=True)),
+        X.copy(),
+    )
+    cheap[:, np.concatenate(list(columns.values()))] = np.nan
+    done = model.acquire(cheap, lambda group, rows: X[rows][:, columns[group]])
+    return [model.next_purchase(cheap), done.predictions, done.spend, done.bought, done.table]
+
+
 def answers(model, data):
     """Return what each public method of a fitted model answers."""
     found = {name: call(getattr(model, name), data) for name in METHODS if hasattr(model, name)}
+    if hasattr(model, "acquire") and isinstance(X := data["X"], np.ndarray) and "Z" not in data:
+        found["acquire"] = None if np.isnan(X).any() else acquired(model, X)
     if hasattr(model, "stage_proba"):
-        for option in range(1, len(model.options_) + 1):
+        for option in range(1, len(model.options_) + 1) if has_results(data) else ():
             found[f"stage {option}"] = model.stage_proba(data["X"], data.get("Z"), option=option)
     if hasattr(model, "with_cost"):
         found["with_cost"] = model.with_cost(0.15).route_proba(data["X"])
@@ -191,22 +302,26 @@ def answers(model, data):
     return found
 
 
+OPAQUE = ("policy_", "scorer_", "stages_")
+
+
 def attributes(model):
     """Return the public fitted attributes, and in place of an estimator among them its own."""
     if isinstance(model, Pipeline):
         return attributes(model[-1])
     names = [name for name in dir(model) if name[-1] == "_" != name[0] and hasattr(model, name)]
-    found = {name: getattr(model, name) for name in names if name != "scorer_"}
+    found = {name: getattr(model, name) for name in names if name not in OPAQUE}
+    found = {name: value for name, value in found.items() if not callable(value)}
     return {
         name: attributes(value) if isinstance(value, BaseEstimator) else value
         for name, value in found.items()
     }
 
 
-def store(folder):
+def store(folder, version):
     """Fit every case, and write the models and what is expected of them to a folder."""
     folder, expected = Path(folder), {}
-    for name, (model, data) in cases().items():
+    for name, (model, data) in cases(version).items():
         model.fit(**data)
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
         joblib.dump(model, folder / f"{name}.joblib")
@@ -219,3 +334,10 @@ def store(folder):
         (folder / "losses.pickle").write_bytes(pickle.dumps(loss_modules()))
     release = {"file": ts.__file__, "estimators": set(public_estimators()), "cases": expected}
     (folder / "release.pickle").write_bytes(pickle.dumps(release))
+
+
+def store_again(source, folder):
+    """Load an earlier release's models, and store them as this release does."""
+    for name in cases(1):
+        model = pickle.loads((Path(source) / f"{name}.pickle").read_bytes())
+        (Path(folder) / f"{name}.again").write_bytes(pickle.dumps(model))

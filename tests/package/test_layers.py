@@ -12,25 +12,32 @@ from public_objects import PACKAGE
 #: From the bottom up. A part imports only from earlier lines, and so from none on its own line.
 LAYERS = """
     _typing
-    _state _tasks
+    _storage.codec _tasks.base
     _data
+    _state _tasks
     losses
     solvers divergence
-    _learners _quantizers
-    _engine
-    _hinge
+    _stages _quantizers
+    _selection
+    _policy
+    _training
+    _hinge _rules
     _estimators
-    baselines neural
-    _legacy metrics
-    inspection oracles
+    baselines neural metrics
+    inspection oracles _storage
     __init__
 """
 LEVEL = {part: level for level, line in enumerate(LAYERS.splitlines()) for part in line.split()}
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 
 
+def part_named(names):
+    """Return the folder or module that a dotted path starts with, or a file with its own layer."""
+    return ".".join(names[:2]) if ".".join(names[:2]) in LEVEL else names[0]
+
+
 def part_of(source):
-    return source.parts[0].removesuffix(".py")
+    return part_named(source.with_suffix("").parts)
 
 
 def imports_of(source):
@@ -56,19 +63,30 @@ def test_layers_import_only_downwards():
         (str(source), name[1])
         for source, name in IMPORTS
         if name[0] == "sklearn_twostage"
-        and name[1] != part_of(source)
-        and LEVEL[name[1]] >= LEVEL[part_of(source)]
+        and part_named(name[1:]) != part_of(source)
+        and LEVEL[part_named(name[1:])] >= LEVEL[part_of(source)]
     ]
     assert upwards == []
 
 
-def test_the_engine_knows_no_hinge_frame_estimator_or_class():
-    used = {tuple(name[:3]) for source, name in IMPORTS if part_of(source) == "_engine"}
-    ours = {".".join(name[1:]) for name in used if name[0] == "sklearn_twostage"}
-    allowed = ("_engine", "_typing", "_tasks.base", "_data.folds", "_learners")
-    assert {name for name in ours if not name.startswith(allowed)} == set()
-    libraries = {name[0] for name in used} - sys.stdlib_module_names
-    assert libraries <= {"sklearn_twostage", "numpy", "scipy", "sklearn"}
+def test_the_policy_needs_no_further_library():
+    libraries = {name[0] for source, name in IMPORTS if part_of(source) == "_policy"}
+    assert libraries - sys.stdlib_module_names <= {"sklearn_twostage", "numpy", "scipy", "sklearn"}
+
+
+@pytest.mark.parametrize("part", ["metrics", "inspection", "oracles", "_rules", "_training"])
+def test_no_private_member_of_another_object_is_read(part):
+    found = [
+        (str(source), node.attr)
+        for source in SOURCES
+        if part_of(source) == part
+        for node in ast.walk(ast.parse((PACKAGE / source).read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute)
+        and node.attr[0] == "_" != node.attr[1]
+        and node.attr != "_replace"  # of a named tuple
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+    ]
+    assert found == []
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -1,5 +1,6 @@
 """Stored models load in another process, and in later releases."""
 
+import io
 import os
 import pickle
 import shutil
@@ -13,17 +14,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from public_objects import HAS_TORCH, ROOT, public_estimators
+from public_objects import HAS_TORCH, ROOT, public_estimators, public_modules
 from scipy import sparse
 from sklearn.base import clone
 from stored_models import NUMBERS, answers, attributes, call, case, cases, loss_modules
 
 import sklearn_twostage as ts
-from sklearn_twostage import _state, baselines, neural
+from sklearn_twostage import _state, baselines, inspection, neural
 
-RELEASE = "11eeafe"
-CASES = cases()
+RELEASES = {1: "11eeafe", 2: "f23d847"}
+CASES = {version: cases(version) for version in RELEASES}
 
+#: All that a pickle may name: what the public modules export, and the loader.
+PUBLIC = {f"{m.__name__}.{name}" for m in public_modules() for name in m.__all__}
+PUBLIC.add("sklearn_twostage._state._allocate")
 SHARED = {"costly_features": [2, 3], "random_state": 0}
 LINEAR = {"kernel": "linear", "alpha": 0.02, "max_rounds": 0, "cv": 2, **SHARED}
 #: One quick fit of each of today's estimators. A new estimator adds its line here.
@@ -32,7 +36,9 @@ TODAY = [
     case(ts.TwoStageClassifierCV([0.05], price=0.05, **LINEAR)),
     case(ts.BudgetedDeferral(ts.TwoStageClassifier(**LINEAR), 0.2, cv=2)),
     case(ts.GuaranteedRecall(ts.TwoStageClassifier(**LINEAR), 0.9, cv=2)),
+    case(ts.GuaranteedLoss(ts.TwoStageClassifier(**LINEAR), 0.45, cv=2)),
     case(ts.MultiStageClassifier(cv=2, **SHARED)),
+    case(ts.MultiStageScorecard(cv=2, **SHARED)),
     case(ts.ModelRouter(0.05, costly_features={0: [2]}, random_state=0), y=NUMBERS[:, 2:] > 0),
     case(ts.TwoStageRegressor(cv=2, **SHARED)),
     case(ts.MultiStageRegressor(cv=2, **SHARED)),
@@ -78,46 +84,81 @@ def assert_same(found, expected, where):
             assert_array_equal(found, expected, err_msg=where)
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """Have the release, taken from git history, store its models in a folder."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = ["git", "archive", "-o", folder / "source.zip", RELEASE, "sklearn_twostage"]
-    if not shutil.which("git") or subprocess.run(archive, cwd=ROOT).returncode:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"Needs git and a clone whose history holds the release {RELEASE}.")
-    with ZipFile(folder / "source.zip") as source:
-        source.extractall(folder)
+def run_release(folder, call):
     subprocess.run(
         # The release may call what newer libraries have deprecated.
-        [sys.executable, "-W", "ignore", "-c", "from stored_models import store; store('.')"],
+        [sys.executable, "-W", "ignore", "-c", f"import stored_models; stored_models.{call}"],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [folder, Path(__file__).parent]))},
         check=True,
     )
-    return folder
 
 
 @pytest.fixture(scope="module")
-def release(folder):
-    release = pickle.loads((folder / "release.pickle").read_bytes())
-    assert Path(release["file"]).resolve().is_relative_to(folder.resolve())
-    return release
+def folders(tmp_path_factory):
+    """Have each release, taken from git history, store its models in a folder."""
+    folders = {}
+    for version, commit in RELEASES.items():
+        folders[version] = folder = tmp_path_factory.mktemp("release")
+        archive = ["git", "archive", "-o", folder / "source.zip", commit, "sklearn_twostage"]
+        if not shutil.which("git") or subprocess.run(archive, cwd=ROOT).returncode:
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(f"Needs git and a clone whose history holds the release {commit}.")
+        with ZipFile(folder / "source.zip") as source:
+            source.extractall(folder)
+        run_release(folder, f"store('.', {version})")
+    run_release(folders[2], f"store_again({str(folders[1])!r}, '.')")
+    return folders
 
 
-def test_the_release_stores_every_estimator_that_it_has(release):
-    assert release["estimators"] <= {type(model).__name__ for model, _ in CASES.values()}
+@pytest.fixture(scope="module")
+def releases(folders):
+    found = {}
+    for version, folder in folders.items():
+        found[version] = pickle.loads((folder / "release.pickle").read_bytes())
+        assert Path(found[version]["file"]).resolve().is_relative_to(folder.resolve())
+    return found
 
 
-@pytest.mark.parametrize("name", CASES)
+def names_in(stored):
+    """Return the names of this package that a pickle looks up."""
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    names = set()
+    Recorder(io.BytesIO(stored)).load()
+    return {name for name in names if name.startswith("sklearn_twostage")}
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_release_stores_every_estimator_that_it_has(releases, version):
+    stored = {type(model).__name__ for model, _ in CASES[version].values()}
+    assert releases[version]["estimators"] <= stored
+
+
+@pytest.mark.parametrize("name", CASES[1])
 @pytest.mark.filterwarnings("ignore:.*lack costly features that the model would buy")
-def test_a_model_of_the_release_loads_and_answers_alike(folder, release, name):
-    expected, (unfitted, data) = release["cases"][name], CASES[name]
+def test_a_model_that_went_through_both_releases_answers_alike(folders, releases, name):
+    model = pickle.loads((folders[2] / f"{name}.again").read_bytes())
+    assert_same(answers(model, CASES[1][name][1]), releases[1]["cases"][name]["answers"], "answers")
+
+
+@pytest.mark.parametrize(("version", "name"), [(v, name) for v in CASES for name in CASES[v]])
+@pytest.mark.filterwarnings("ignore:.*lack costly features that the model would buy")
+def test_a_model_of_a_release_loads_and_answers_alike(folders, releases, version, name):
+    expected, (unfitted, data) = releases[version]["cases"][name], CASES[version][name]
+    folder = folders[version]
     model = pickle.loads((folder / f"{name}.pickle").read_bytes())
+    assert names_in(pickle.dumps(model)) <= PUBLIC
     assert type(model) is type(unfitted)
     assert_same(answers(model, data), expected["answers"], "answers")
     mapped = joblib.load(folder / f"{name}.joblib", mmap_mode="r")
-    method = "predict_proba" if hasattr(model, "predict_proba") else "transform"
+    method = next(
+        name for name in ("predict_proba", "transform", "predict") if hasattr(model, name)
+    )
     for loaded in mapped, pickle.loads(pickle.dumps(model)):
         assert_same(call(getattr(loaded, method), data), expected["answers"][method], method)
         assert_same(attributes(loaded), expected["attributes"], "attributes")
@@ -125,11 +166,12 @@ def test_a_model_of_the_release_loads_and_answers_alike(folder, release, name):
     assert repr(clone(model)) == repr(model) == repr(unfitted)
 
 
-def test_a_loss_module_of_the_release_loads_and_answers_alike(folder):
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_loss_module_of_a_release_loads_and_answers_alike(folders, version):
     torch = pytest.importorskip("torch")
     scores = torch.tensor(NUMBERS[:, :3])
     batch = scores, -scores, torch.tensor(NUMBERS[:, 3]).sigmoid(), scores.argmax(dim=1)
-    stored = pickle.loads((folder / "losses.pickle").read_bytes())
+    stored = pickle.loads((folders[version] / "losses.pickle").read_bytes())
     for loaded, new in zip(stored, loss_modules(), strict=True):
         assert loaded.to("meta")(*batch) == new(*batch)
 
@@ -140,7 +182,8 @@ def fitted():
 
 
 def test_every_public_estimator_is_stored_today():
-    assert {type(model) for model, _ in TODAY} == set(public_estimators().values())
+    models = set(public_estimators().values()) - {inspection.Monitor}  # which has its own test
+    assert {type(model) for model, _ in TODAY} == models
 
 
 def test_models_answer_alike_after_pickling(fitted):
@@ -151,13 +194,21 @@ def test_models_answer_alike_after_pickling(fitted):
         assert_same(getattr(loaded, method)(table), getattr(model, method)(table), repr(model))
 
 
+def test_a_pickle_names_only_what_is_public_and_the_loader(fitted):
+    for model, table in fitted:
+        assert f"{type(model).__module__}.{type(model).__name__}" in names_in(pickle.dumps(model))
+        assert names_in(pickle.dumps(model)) <= PUBLIC
+        if hasattr(model, "start"):
+            assert names_in(pickle.dumps(model.start(table, explore=0))) <= PUBLIC
+
+
 def test_models_answer_alike_in_another_process_which_imports_no_cvxpy_or_torch(fitted, tmp_path):
     calls = [
         (model, method, table)
         for model, table in fitted
         for method in ("predict", "predict_proba", "defer_proba", "transform")
         # Importing PyTorch takes longer than all the rest.
-        if hasattr(model, method) and ".neural." not in type(model).__module__
+        if hasattr(model, method) and ".neural" not in type(model).__module__
     ]
     (tmp_path / "models.pickle").write_bytes(pickle.dumps(calls))
     joblib.dump(calls, tmp_path / "models.joblib")

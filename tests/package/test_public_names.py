@@ -8,16 +8,20 @@ import pytest
 from public_objects import public_modules, public_objects
 
 NAMES = {
-    "": "Acquisition AcquisitionError BudgetedDeferral GuaranteedRecall "
+    "": "Acquisition AcquisitionError BudgetedDeferral GroupUnavailable GuaranteedLoss "
+    "GuaranteedRecall "
     "MissingCostlyFeaturesError ModelRouter "
-    "MultiStageClassifier MultiStageRegressor OptimalQuantizer QuantizedClassifier "
-    "SurrogateDivergence TwoStageClassifier TwoStageClassifierCV TwoStageRegressor cost_path",
+    "MultiStageClassifier MultiStageRegressor MultiStageScorecard OptimalQuantizer "
+    "QuantizedClassifier "
+    "SurrogateDivergence TwoStageClassifier TwoStageClassifierCV TwoStageRegressor "
+    "TwoStageWarning cost_path",
     ".baselines": "ConfidenceCascade CrossEntropyTwoStage LearningToDefer",
     ".divergence": "DivergenceConditions MarginLoss check_conditions f_divergence get_loss "
     "loss_from_divergence universally_equivalent",
-    ".inspection": "CostCurveDisplay DeferralCurveDisplay PolicyReport PurchaseFlowDisplay "
-    "RoutingDisplay SpendCurveDisplay acquire check_pipeline compare_policies defer "
-    "explain_purchases group_values next_purchase predict_on_demand",
+    ".inspection": "CostCurveDisplay DecisionCurveDisplay "
+    "DeferralCurveDisplay Monitor MonitorReport PolicyReport "
+    "PurchaseFlowDisplay RoutingDisplay SpendCurveDisplay acquire check_pipeline compare_policies "
+    "defer explain_purchases group_values next_purchase predict_on_demand start",
     ".losses": "cross_entropy_c_loss hinge_c_loss zero_one_c_loss",
     ".metrics": "estimate_risk make_risk_scorer two_stage_risk",
     ".neural": "CrossEntropyCLoss HingeCLoss SumToZeroLinear TwoStageMLPClassifier",
@@ -69,6 +73,8 @@ def entries(documented, section):
 def test_the_docstring_matches_the_signature(name):
     found = CALLABLES[name]
     assert inspect.getdoc(found)
+    if inspect.isclass(found) and getattr(found.__init__, "__objclass__", None):
+        return  # an exception that takes only a message has no signature
     parameters = {
         key: parameter
         for key, parameter in inspect.signature(found).parameters.items()

@@ -13,11 +13,14 @@ def test_the_readmes_blocks_run_in_order_and_print_what_it_shows(tmp_path, monke
     assert blocks
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
+    outputs = []
     for number, block in enumerate(blocks, start=1):
         exec(compile(block, f"README.md, block {number}", "exec"), namespace)
+        outputs.append(capsys.readouterr().out)
 
-    (shown,) = re.findall(r"^```text\n(.*?)^```", text, re.M | re.S)
-    printed = capsys.readouterr().out
+    shown, shown_card = re.findall(r"^```text\n(.*?)^```", text, re.M | re.S)
+    printed, card = filter(None, outputs)
+    assert re.findall("[a-z]+", card) == re.findall("[a-z]+", shown_card)
     assert re.findall("[a-z]+", printed) == re.findall("[a-z]+", shown)
     # On another platform a few patients may fall the other way. Each error moves the cost by 3.5.
     ours, theirs = (np.array(re.findall(r"\d+", lines), int) for lines in (printed, shown))

@@ -48,13 +48,15 @@ def test_new_category_counts_as_missing(model):
     assert_array_equal(*(model.transform(FRAME.assign(town=town)) for town in ("new", None)))
 
 
-def test_interrupted_fit_leaves_nothing_fitted(model):
+def test_an_interrupted_fit_keeps_the_earlier_model(model):
     def loss(a):
         raise KeyboardInterrupt
 
+    before = dict(vars(model.fit(FRAME, Y).set_params(loss=loss)))
     with pytest.raises(KeyboardInterrupt):
-        model.fit(FRAME, Y).set_params(loss=loss).fit(FRAME, Y)
-    assert not [name for name in vars(model) if name.endswith("_")]
+        model.fit(FRAME, Y)
+    assert vars(model).keys() == before.keys()
+    assert all(vars(model)[name] is value for name, value in before.items())
 
 
 def test_too_many_classes_are_refused(model):

@@ -59,7 +59,7 @@ def test_the_squared_error_is_near_the_optimum(model):
 
 def test_a_stage_knows_where_it_errs(model):
     rows = np.array([[0, 0.1], [0, 1.8]])
-    expected = model.stages_[0](StageInputs([rows])).output[:, 1] * model._task(rows).unit
+    expected = model.stages_[0](StageInputs([rows])).output[:, 1] * model.policy_.task.unit
     assert_allclose(np.sqrt(expected), np.hypot(NOISE, rows[:, 1]), atol=0.25)
 
 
@@ -179,6 +179,20 @@ def test_several_options_and_rows_without_z():
     assert_allclose(fitted.expected_gain(table[:, :2]).mean(axis=0), [1, 0], atol=0.25)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("kind", [TwoStageRegressor, MultiStageRegressor])
+def test_predictions_keep_the_sign_that_y_always_has(kind, sign):
+    table, new = FEW[0], TEST[0][:500]
+    y = sign * np.maximum(table[:, 0] + table[:, 2], 0)
+    stages = LINEAR if kind is TwoStageRegressor else {}
+    predicted = sign * kind(0, **stages, **SHARED).fit(table, y).predict(new)
+    assert predicted.min() == 0
+    if stages:
+        assert_allclose(
+            predicted, np.maximum(LinearRegression().fit(table, sign * y).predict(new), 0)
+        )
+
+
 def test_wide_sparse_columns():
     X = sparse.random(300, 3000, density=0.002, format="csr", random_state=0)
     Z = TRAIN[0][:300, :1]
@@ -204,8 +218,8 @@ class NoAnswer(DummyRegressor):
         ({"first_stage": LogisticRegression()}, FEW[1], TypeError, "must be a scikit-learn regr"),
         ({"second_stage": NoAnswer()}, FEW[1], ValueError, "one finite number for each row"),
         ({}, ["low", "high"] * 100, ValueError, "use a classifier for labels"),
-        ({}, pd.Series([1.5, None] * 100, dtype="Float64"), ValueError, "without a value"),
-        ({}, [1.5, None] * 100, ValueError, "without a value"),
+        ({}, pd.Series([1.5, None] * 100, dtype="Float64"), ValueError, "y contains NaN"),
+        ({}, [1.5, None] * 100, ValueError, "y contains NaN"),
         ({}, FEW[1] * 1e200, ValueError, "Scale it down"),
         ({}, FEW[1] * 1e-200, ValueError, "Scale it up"),
         ({}, FEW[0], ValueError, "1d array of numbers"),
@@ -235,3 +249,19 @@ CHECKS = [
 )
 def test_scikit_learn_checks(estimator, check):
     check(clone(estimator))
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
+@pytest.mark.parametrize("kind", [TwoStageRegressor, MultiStageRegressor])
+def test_the_default_price_follows_the_unit_of_y(kind, loss):
+    table = np.random.default_rng(0).normal(size=(400, 3))
+    y = table[:, 1] + (table[:, 0] > 0) * table[:, 2]
+    model = kind(costly_features=[2], loss=loss, random_state=0)
+    small, large = (clone(model).fit(table, unit * y) for unit in (1e-3, 1e5))
+    bought = small.purchases(table)[:, 0]
+    assert bought[table[:, 0] > 0.3].mean() > 0.8 > 0.3 > bought[table[:, 0] < -0.3].mean()
+    assert_array_equal(large.purchases(table)[:, 0], bought)
+    constant = y.var() if loss == "squared_error" else np.abs(y - np.median(y)).mean()
+    errors = np.abs(small.predict(table) / 1e-3 - y) ** (1 + (loss == "squared_error"))
+    expected = 1 - errors.mean() / constant - 0.05 * bought.mean()
+    assert small.score(table, 1e-3 * y) == pytest.approx(expected)

@@ -123,14 +123,12 @@ def test_missing_losses_are_left_out_and_not_taken_for_right_or_wrong():
     gappy = LOSSES.assign(large=LOSSES["large"].where(np.arange(len(X)) % 2 == 0))
     model = fit(X, gappy)
     assert model.purchases(GRID)[:, 1].mean() == pytest.approx(0.6, abs=0.1)
-    known = gappy["large"].notna() | (model.predict(X) == "small")
-    with pytest.warns(UserWarning, match="which the score leaves out"):
-        assert model.score(X, gappy) == pytest.approx(model.score(X[known], gappy[known]))
+    # Without the rows whose loss is missing, the score would be 0.03 too high.
+    assert model.score(X, gappy) == pytest.approx(model.score(X, LOSSES), abs=0.015)
+    assert make_risk_scorer(PRICES)(model, X, gappy) == pytest.approx(model.score(X, gappy) - 1)
+    unknown = gappy["large"].isna() & (model.predict(X) == "large")
     with pytest.raises(ValueError, match="Score rows that every model answered"):
-        model.score(X[~known], gappy[~known])
-    with pytest.warns(UserWarning, match="estimate_risk corrects"):
-        scored = make_risk_scorer(PRICES)(model, X, gappy)
-    assert scored == pytest.approx(model.score(X[known], gappy[known]) - 1)
+        model.score(X[unknown], gappy[unknown])
 
 
 def test_a_log_may_have_both_gaps_and_infinite_log_probabilities():
@@ -175,7 +173,7 @@ def test_a_price_by_query_and_a_cap_are_kept_row_by_row():
 
 def test_a_call_that_came_back_empty_counts_towards_the_cap():
     model = fit(X, LOSSES, max_spend=0.31)
-    with pytest.warns(UserWarning, match="No model answered"):
+    with pytest.warns(UserWarning, match="No model answered|came back empty"):
         done = model.acquire(QUERIES, lambda name, rows: np.nan * answer(name, rows))
     assert done.spend.max() <= 0.31
 
@@ -373,4 +371,9 @@ def test_numbers_agree_despite_a_full_stop_and_new_spellings_are_named():
     model = fit(written, losses, VOTERS, ANSWERS)
     assert_array_equal(model.purchases(written)[:, 2], answers["a"] != answers["b"])
     with pytest.warns(UserWarning, match="'b' of X holds answers that fit never saw"):
-        model.predict(written.assign(b="(" + written["b"] + ")"))
+        model.predict(written.assign(b="option " + written["b"]))
+
+
+def test_too_many_models_are_refused():
+    with pytest.raises(ValueError, match="201 models, and at most 200"):
+        ModelRouter(0.1).fit(np.zeros((10, 1)), np.zeros((10, 201)))

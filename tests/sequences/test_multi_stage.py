@@ -72,6 +72,7 @@ def test_a_cell_that_was_not_bought_never_changes_a_decision(model, seed):
     assert_array_equal(model.predict_proba(changed), model.predict_proba(NEW))
 
 
+@pytest.mark.slow
 def test_two_tests_that_help_only_together_are_found_among_noise():
     *_, bought, accuracy = on_normals(lambda X: X[:, 3] * X[:, 7] > 0, 9, slice(1, None))
     assert accuracy > 0.9
@@ -207,6 +208,7 @@ def test_rows_that_lack_a_group_still_teach_the_other_stages():
     assert model.score(NEW, NEW_Y) > 0.88
 
 
+@pytest.mark.slow
 def test_a_path_holds_the_models_of_separate_fits():
     template, cs = quick(), [0.01, 0.3]
     for c, fitted in zip(cs, cost_path(template, TABLE[NUMBERS], Y, cs=cs), strict=True):

@@ -104,12 +104,12 @@ def test_bad_input(change, error, message):
 @pytest.mark.parametrize(
     ("solver", "taken", "refused", "remedy"),
     [
-        ("newton", (10**5, 22_000, 2), (10**5, 23_000, 2), "solver='subgradient'"),
-        ("newton", (10**5, 4_000, 26), (10**5, 5_000, 26), "smaller n_components"),
+        ("newton", (10**5, 10_000, 2), (10**5, 10_001, 2), "solver='subgradient'"),
+        ("newton", (10**5, 1_900, 26), (10**5, 2_000, 26), "smaller n_components"),
         ("newton", (100, 10**6, 3), (10**5, 10**6, 3), "solver='subgradient'"),
-        ("newton", (10**8, 50, 2), (10**8, 50, 3), "sample of the rows"),
-        ("cvxpy", (10**5, 50, 10), (10**6, 50, 10), "solver='newton'"),
-        ("subgradient", (10**6, 2**24, 10), (10**6, 2**24, 20), "fewer columns"),
+        ("newton", (10**7, 50, 2), (10**7, 50, 3), "sample of the rows"),
+        ("cvxpy", (20_000, 50, 10), (20_001, 50, 10), "solver='newton'"),
+        ("subgradient", (10**5, 2**20, 20), (10**5, 2**20, 30), "fewer columns"),
         ("subgradient", (10**4, 10, 1000), (10**4, 10, 1001), "Merge rare classes"),
     ],
 )

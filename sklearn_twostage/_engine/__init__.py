@@ -1,1 +1,0 @@
-"""What to buy. The engine knows no hinge, no frames and no classes."""

@@ -1,0 +1,209 @@
+"""A policy at work on some rows."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._data.checks import check_choice
+from .._data.header import listing
+from .._data.hidden_gaps import transform_keeping_gaps
+from .._data.pipelines import transform
+from .._data.purchased_cells import PurchasedCells, chunks
+from .._data.single_table import schema_for, unframed
+from .._data.tables import StageInputs, column_labels, without_arrow
+from .._data.warn import warn_caller
+from .._typing import Bools, Floats, Ints, Table
+from .detour import Detour
+from .errors import MissingCostlyFeaturesError, advice_for
+from .lattice import Lattice, LatticeRows
+from .loop import Trace, Visit, walk
+from .policy import Policy
+from .prices import Prices
+from .step import Saving, Step, stacked
+
+ON_MISSING = ("raise", "stop", "first_stage")
+
+
+class Batch:
+    """The rows' cells, stakes and prices, from which the policy's steps and answers follow."""
+
+    def __init__(self, policy: Policy, purchased: PurchasedCells) -> None:
+        self.policy, self.purchased, self.n_rows = policy, purchased, purchased.n_rows
+        self.task = policy.task.on(purchased.cheap)
+        self.prices = policy.price_list.steering(purchased.cheap, policy.task.must_buy)
+        self.lattice = LatticeRows(policy, purchased) if isinstance(policy.graph, Lattice) else None
+
+    @classmethod
+    def read(cls, policy: Policy, X: Table, Z: Any) -> "Batch":
+        """Read the arguments of ``predict``."""
+        schema = policy.schema
+        table = transform_keeping_gaps(policy.steps, without_arrow(X), schema)
+        reader = schema_for(schema, table) if Z is None else schema
+        is_whole = Z is None and reader.positions and column_labels(table) == reader.table.labels
+        if is_whole and policy.reads_arrays and (few := unframed(reader, table)):
+            cheap, for_stages, sources = few
+            return cls(policy, PurchasedCells(schema, cheap, sources, policy.owner, for_stages))
+        cheap, sources = reader.sources(table, Z, policy.owner)
+        return cls(policy, PurchasedCells(schema, cheap, sources, policy.owner))
+
+    @classmethod
+    def read_cheap(cls, policy: Policy, X: Table) -> "Batch":
+        """Read only the cheap columns of a table, which may hold the costly ones too."""
+        table = transform(policy.steps, without_arrow(X))
+        cheap = schema_for(policy.schema, table).cheap_columns(table, policy.owner)
+        return cls(policy, PurchasedCells(policy.schema, cheap, {}, policy.owner))
+
+    @cached_property
+    def bills(self) -> Prices:
+        """The prices that ``score`` charges."""
+        return self.policy.price_list.bills(self.purchased.cheap)
+
+    def start(self) -> Trace:
+        return Trace.start(self.n_rows, self.policy.graph.n_groups, self.task.n_outputs)
+
+    def step(self, node: int, rows: Ints, trace: Trace | None = None) -> Step:
+        """Consult a node. Without a trace, the rows have paid for just its groups."""
+        if self.lattice:
+            return self.under_rules(self.lattice.step(self, node, rows, trace), rows, trace)
+        seen, groups = self.policy.graph.nodes[node], list(self.policy.graph.edges[node])
+        prices = self.prices.take(rows)
+        if trace is None:
+            price = prices.ahead(seen, groups)
+        else:
+            price = prices.ahead(trace.bought[rows], groups, trace.surcharge[rows])
+        parts = [
+            (part, self._consult(node, inputs, rows[part], price[part]))
+            for part, inputs in self.purchased.inputs(seen, rows)
+        ]
+        return self.under_rules(stacked(parts), rows, trace)
+
+    def first_step(self) -> Step:
+        return self.step(0, np.arange(self.n_rows))
+
+    def _consult(self, node: int, inputs: StageInputs, rows: Ints, price: Floats) -> Step:
+        policy, view = self.policy, self.policy.stages[node](inputs)
+        if router := policy.routers.get(node):
+            saving = router(replace(view, inputs=inputs), self.task.take(rows), price)
+        else:
+            saving = Saving.net_only(np.full(price.shape, -np.inf), 1.0)
+        seen, groups = policy.graph.nodes[node], list(policy.graph.edges[node])
+        return Step(seen, groups, view.output, price, *saving, self.task.must_buy and not seen)
+
+    def under_rules(self, step: Step, rows: Ints, trace: Trace | None = None) -> Step:
+        """Bar what is over the cap or can never pay, and apply the policy's rules."""
+        if step.groups:
+            step = step.barring(self.task.in_units(step.price) >= self.task.take(rows).ceiling)
+            for rule in self.policy.rules:
+                step = rule.adjust(step, self, rows, trace)
+        return step
+
+    def advance(self, trace: Trace, rows: Ints) -> None:
+        """Let some served rows decide from all that they have. If that fails, nothing is recorded.
+
+        A row follows its node's router while it has just that node's groups, and can buy what the
+        router chooses. Otherwise it takes the detour.
+        """
+        graph, detour = self.policy.graph, self.policy.detour
+        if detour is None:
+            return trace.advance(graph, self.step, rows)
+        has, visits = trace.has[rows], []
+        nodes, out_of_stock = graph.locate(has), trace.closed[rows] & ~has
+        on_path, leaves = self._standing(trace, rows, nodes, out_of_stock.sum(axis=1) > 0)
+        for node in np.unique(nodes[~leaves]).tolist():
+            here = np.flatnonzero((nodes == node) & ~leaves)
+            step = self.step(node, rows[here], trace)
+            if out_of_stock[here].any():
+                # A prerequisite may be worth nothing without the group that it leads to.
+                lost = out_of_stock[here] & graph.members.any(axis=0)
+                lost, choice = lost | lost @ detour.requires, step.choice()
+                leaves[here] = (choice >= 0) & lost[np.arange(len(here)), choice]
+                step, here = step.take(~leaves[here]), here[~leaves[here]]
+            visits += [trace.visit(node, rows[here], step)] if len(here) else []
+        for node in np.unique(nodes[leaves]).tolist():
+            visits += self._detours(detour, trace, node, rows[(nodes == node) & leaves])
+        trace.record(visits)
+        trace.on_path[rows] = on_path & ~leaves
+
+    def _standing(
+        self, trace: Trace, rows: Ints, nodes: Ints, is_short: Bools
+    ) -> tuple[Bools, Bools]:
+        """Tell which rows are known to have come by the usual path, and which have left it.
+
+        A node's router suits any row that has just its groups, with two exceptions. A leaf has
+        none, and a row that went round a missing group may need more than those which chose to
+        come. Such rows are replayed, so the result does not depend on who kept track of them.
+        """
+        graph, has, wish = self.policy.graph, trace.has[rows], trace.wish[rows]
+        is_exact = (has == graph.members[nodes]).all(axis=1)
+        expected = graph.members[trace.node[rows]] | (np.arange(graph.n_groups) == wish[:, None])
+        on_path = is_exact & ((nodes == 0) | trace.on_path[rows] & (has == expected).all(axis=1))
+        is_leaf = np.array([not edges for edges in graph.edges])[nodes]
+        doubtful = is_exact & ~on_path & (is_short | is_leaf)
+        if doubtful.any():
+            path = walk(
+                self.start(),
+                graph,
+                self.step,
+                lambda group, wanting: trace.has[wanting, group],
+                False,
+                rows[doubtful],
+            )
+            on_path[doubtful] = path.node[rows[doubtful]] == nodes[doubtful]
+        return on_path, ~is_exact | doubtful & ~on_path
+
+    def _detours(self, detour: Detour, trace: Trace, node: int, rows: Ints) -> list[Visit]:
+        """Consult the detour for rows whose largest node is ``node``."""
+        groups, visits = detour.groups, []
+        is_forced = self.task.must_buy & ~trace.has[rows].any(axis=1)
+        for forced in np.unique(is_forced).tolist():
+            alike = rows[is_forced == forced]
+            for part in (alike[chunk] for chunk in chunks(len(alike))):
+                task, prices = self.task.take(part), self.prices.take(part)
+                output, price, saving = detour.consult(self.purchased, part, task, prices, trace)
+                step = Step(self.policy.graph.nodes[node], groups, output, price, *saving, forced)
+                visits.append(trace.visit(node, part, self.under_rules(step, part, trace)))
+        return visits
+
+    def decide(self, output: Floats) -> np.ndarray:
+        """Return every row's decision, given the output at which it stopped."""
+        decision = self.task.decide(output)
+        for rule in self.policy.rules:
+            decision = rule.decide(decision, output, self)
+        return decision
+
+    def replay(self, *, needs_answers: bool = True) -> Trace:
+        """Follow the policy, and read from the caller's tables only the cells that it buys.
+
+        Without ``needs_answers``, a result may be absent if no further purchase depends on it.
+        """
+        policy, purchased = self.policy, self.purchased
+        retry = self.task.must_buy & (purchased.on_demand | (policy.on_missing != "raise"))
+        trace = walk(self.start(), policy.graph, self.step, purchased.buy, retry)
+        lacking = trace.lacking
+        if needs_answers:
+            purchased.check_sources(np.asarray(~trace.bought.any(axis=0)))
+        else:
+            edges, stops = policy.graph.edges, zip(trace.node, lacking, strict=True)
+            lacking = np.array([g if g >= 0 and edges[edges[k][g]] else -1 for k, g in stops])
+        self.check_complete(lacking)
+        if needs_answers and self.task.must_buy and len(rows := np.flatnonzero(trace.node == 0)):
+            advice = "No model has answered them. Supply a model's outputs, or call acquire."
+            raise MissingCostlyFeaturesError(rows, None, advice)
+        return trace
+
+    def check_complete(self, lacking: Ints) -> None:
+        """Speak up, unless told not to, if any row lacks a group. The others have -1."""
+        policy, rows = self.policy, np.flatnonzero(lacking >= 0)
+        check_choice(policy.on_missing, "on_missing", ON_MISSING)
+        if not len(rows) or policy.on_missing != "raise":
+            return
+        # What a function returned has been paid for, and an error would throw it all away.
+        if len(absent := rows[~self.purchased.on_demand[lacking[rows]]]):
+            names = [policy.groups[group] for group in lacking[absent]]
+            raise MissingCostlyFeaturesError(absent, names, advice_for(self.purchased))
+        warn_caller(
+            f"Z returned no value for {len(rows)} row(s), at positions {listing(rows)}, which are "
+            'answered from what they had before. If that is expected, set on_missing="stop".'
+        )

@@ -1,0 +1,1 @@
+"""The default stage: four learners whose held-out predictions are pooled."""

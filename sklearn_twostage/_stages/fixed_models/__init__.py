@@ -1,0 +1,1 @@
+"""Stages that read the outputs of models which cannot be retrained."""

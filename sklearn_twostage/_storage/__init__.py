@@ -1,0 +1,1 @@
+"""What a pickle holds: the codec, and a migration for each older format."""

@@ -1,0 +1,1 @@
+"""From training rows to a policy: the node table, the search and the routers."""

@@ -1,0 +1,1 @@
+"""Learning a scorecard: its conditions, points, thresholds and order of tests."""
