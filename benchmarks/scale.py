@@ -1,39 +1,27 @@
-"""Measure time, memory and size, as ratios within one run and on one thread.
+"""Measure the time, memory and stored size of fits on large tables.
 
-    python benchmarks/scale.py [case ...] [--folder TABLES]
+    python benchmarks/scale.py [case ...]
 
-The first five cases compare this checkout with the first release, which is taken from the git
-history. Every fit runs in a process of its own. Times are CPU seconds, except in the parallel
+Every fit runs on one thread, in a process of its own. Times are CPU seconds, except in the parallel
 case. Memory is how far the fit raises the process's peak resident size.
-
-The stored model is fitted on adult if a folder of tables holds it (see ``_tables.py``), and
-otherwise on a simulated table of the same size.
 """
 
 import argparse
-import json
 import os
 import pickle
 import resource
-import subprocess
 import sys
-import tarfile
-import tempfile
 import time
-import timeit
-from functools import cache
-from io import BytesIO
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
-from _tables import load_tables, split
+from joblib.externals.loky import get_reusable_executor
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-ROOT, RELEASE = Path(__file__).resolve().parents[1], "11eeafe"
+from sklearn_twostage import TwoStageClassifier
+
 COST, TEST_ROWS = 0.05, 20_000
 
 
@@ -96,175 +84,50 @@ def documents(n_rows, n_words=100_000, length=40):
     return _halves(X, signal > np.median(signal))
 
 
-def adult(folder):
-    if folder is None:
-        return numbers(5000)
-    table = next(table for table in load_tables(folder) if table.name == "adult")
-    return *split(table, 0), table.costly
+LINEAR = {"kernel": "linear"}
+CASES = {
+    "default": (numbers, [100_000], {}),
+    "million": (numbers, [1_000_000], {}),
+    "linear": (numbers, [100_000], LINEAR),
+    "million-linear": (numbers, [1_000_000], LINEAR),
+    "levels": (levels, [2000], LINEAR),
+    "classes": (classes, [2000, 100], {}),
+    "sparse": (documents, [200_000], {}),
+    "parallel": (numbers, [100_000], {"n_jobs": 2}),
+}
 
 
-def seconds_a_row(model, X):
-    rows = [X[k : k + 1] for k in range(min(X.shape[0], 100))]
-    runs = timeit.repeat(
-        lambda: list(map(model.predict, rows)), timer=time.process_time, number=1, repeat=3
-    )
-    return min(runs) / len(rows)
+def peak_memory():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def measure(table, arguments, params):
-    """Fit one model in this process, with whichever package is on the path."""
-    from sklearn_twostage import TwoStageClassifier
-
-    def peak():
-        unit = 1 if sys.platform == "darwin" else 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-    X, X_test, y, y_test, costly = globals()[table](*arguments)
+def measure(name):
+    table, arguments, params = CASES[name]
+    X, X_test, y, y_test, costly = table(*arguments)
     model = TwoStageClassifier(COST, costly_features=costly, random_state=0, **params)
-    before, cpu, wall = peak(), time.process_time(), time.perf_counter()
+    clock = time.perf_counter if "n_jobs" in params else time.process_time
+    before, start = peak_memory(), clock()
     model.fit(X, y)
-    found = {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}
-    found |= {"memory": peak() - before, "size": len(pickle.dumps(model))}
-    found["risk"] = 1 - model.score(X_test, y_test)
-    if table == "adult":
-        found["row"] = seconds_a_row(model, X_test[model.defer(X_test)])
-    return found
-
-
-@cache
-def release_folder():
-    folder = tempfile.TemporaryDirectory()
-    archive = subprocess.check_output(["git", "archive", RELEASE, "sklearn_twostage"], cwd=ROOT)
-    with tarfile.open(fileobj=BytesIO(archive)) as files:
-        files.extractall(folder.name, filter="data")
-    return folder
-
-
-@cache
-def run(table, *arguments, release=False, **params):
-    """Return ``measure``'s figures from a new process."""
-    path = release_folder().name if release else str(ROOT)
-    threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-    command = [sys.executable, __file__, "--measure", json.dumps([table, arguments, params])]
-    output = subprocess.check_output(command, env={**os.environ, **threads, "PYTHONPATH": path})
-    return json.loads(output.splitlines()[-1])
-
-
-def against_release(work, table, *arguments, figure="cpu", **params):
-    then, now = run(table, *arguments, release=True, **params), run(table, *arguments, **params)
-    factor, unit = {"cpu": (1, "s"), "size": (1e-6, "MB"), "row": (1e3, "ms")}[figure]
-    print(
-        f"{work}: {now[figure] * factor:.2f} {unit} against {then[figure] * factor:.2f} {unit}, "
-        f"{then[figure] / now[figure]:.1f} times less; risk {now['risk']:.4f} against "
-        f"{then['risk']:.4f}, a ratio of {now['risk'] / then['risk']:.3f}"
+    seconds, memory = clock() - start, peak_memory() - before
+    stored, risk = len(pickle.dumps(model)), 1 - model.score(X_test, y_test)
+    get_reusable_executor().shutdown()  # or joblib's idle workers would keep this process alive
+    return (
+        f"{name}: {seconds:.1f} s, {memory / 1e6:,.0f} MB of memory, "
+        f"{stored / 1e6:.1f} MB stored, risk {risk:.4f}"
     )
-
-
-def alone(work, found):
-    print(
-        f"{work}: {found['cpu']:.1f} s, {found['memory'] / 1e6:.0f} MB of memory, "
-        f"{found['size'] / 1e6:.1f} MB stored, risk {found['risk']:.4f}"
-    )
-
-
-def stored(folder):
-    name = "adult" if folder else "a simulated table"
-    against_release(f"The stored default on {name}, 5,000 rows", "adult", folder, figure="size")
-    against_release("One deferred row of that model", "adult", folder, figure="row")
-
-
-def million(**params):
-    small, large = run("numbers", 100_000, **params), run("numbers", 1_000_000, **params)
-    alone("A million rows by 50 columns", large)
-    print(
-        f"That is {large['cpu'] / small['cpu']:.1f} times the time for 100,000 rows, and "
-        f"{large['memory'] / (8 * 50 * 1e6):.1f} times the input's memory on top of the input"
-    )
-
-
-def parallel():
-    one, two = (run("numbers", 200_000, n_jobs=n_jobs)["wall"] for n_jobs in (1, 2))
-    print(f"200,000 rows: {two:.1f} s with two jobs, {one / two:.2f} times faster than {one:.1f} s")
-
-
-def paper():
-    from sklearn_twostage import TwoStageClassifier
-    from sklearn_twostage.oracles import SlantedSigmoidTask
-
-    task = SlantedSigmoidTask(n_classes=5)
-    model = TwoStageClassifier(COST, random_state=0).fit(*task.sample(10_000, random_state=0))
-    excess = task.risk(model, COST, n_points=2**14) - task.bayes_risk(COST)
-    print(f"The paper's task, 10,000 rows: excess risk {excess:.4f}")
-
-
-def latency():
-    from sklearn_twostage import TwoStageClassifier
-
-    X, _, y, _, costly = numbers(5000)
-    ours = TwoStageClassifier(COST, costly_features=costly, kernel="linear", random_state=0)
-    theirs, deferred = (
-        make_pipeline(StandardScaler(), LogisticRegression()),
-        ours.fit(X, y).defer(X),
-    )
-    for name, rows in [("kept", X[~deferred]), ("deferred", X[deferred])]:
-        our_time, their_time = (seconds_a_row(model, rows) for model in (ours, theirs.fit(X, y)))
-        print(
-            f"A {name} row of a linear model: {our_time * 1e6:.0f} us, against "
-            f"{their_time * 1e6:.0f} us for a logistic pipeline"
-        )
-
-
-def imports():
-    def once(name):
-        code = (
-            f"import time; t = time.perf_counter(); import {name}; print(time.perf_counter() - t)"
-        )
-        return float(subprocess.check_output([sys.executable, "-c", code]))
-
-    names = ("sklearn_twostage", "sklearn.ensemble")
-    ours, theirs = np.min([list(map(once, names)) for _ in range(5)], axis=0)
-    print(f"Importing: {ours:.2f} s, against {theirs:.2f} s for sklearn.ensemble")
 
 
 def main():
-    linear = {"kernel": "linear"}
-    cases = {
-        "default": lambda: against_release(
-            "Default, 100,000 rows by 50 columns", "numbers", 100_000
-        ),
-        "linear": lambda: against_release("Linear, the same table", "numbers", 100_000, **linear),
-        "levels": lambda: against_release(
-            "Linear, 2,000 rows, 20 columns of 100 levels", "levels", 2000, **linear
-        ),
-        "classes": lambda: against_release(
-            "Default, 100 classes, 2,000 rows", "classes", 2000, 100
-        ),
-        "stored": lambda: stored(args.folder),
-        "million": million,
-        "thousand": lambda: alone("1,000 classes, 5,000 rows", run("classes", 5000, 1000)),
-        "parallel": parallel,
-        "paper": paper,
-    }
-    on_request = {
-        "million-linear": lambda: million(**linear),
-        "sparse": lambda: alone("200,000 rows of 100,000 words", run("documents", 200_000)),
-        "latency": latency,
-        "import": imports,
-    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    choices = f"by default {', '.join(cases)}; also {', '.join(on_request)}"
-    parser.add_argument("cases", nargs="*", metavar="case", help=choices)
-    parser.add_argument("--folder", help="a folder of tables that holds adult")
-    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.measure:
-        print(json.dumps(measure(*args.measure)))
-    elif unknown := set(args.cases) - set(cases | on_request):
+    parser.add_argument("cases", nargs="*", metavar="case", help=", ".join(CASES))
+    names = parser.parse_args().cases or list(CASES)
+    if unknown := set(names) - set(CASES):
         parser.error(f"there is no case {min(unknown)!r}")
-    else:
-        for name in args.cases or cases:
-            (cases | on_request)[name]()
-            sys.stdout.flush()
+    os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+    for name in names:
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            print(process.submit(measure, name).result(), flush=True)
 
 
 if __name__ == "__main__":
