@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from sklearn_twostage import MultiStageClassifier, MultiStageScorecard
 
-N_SINGLE, N_BATCH, ROUNDS = 200, 50_000, 3
+N_SINGLE, N_BATCH, ROUNDS = 200, 50_000, 10
 
 
 def contestants(problem):

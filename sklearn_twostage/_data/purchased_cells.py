@@ -1,6 +1,7 @@
 """The cells that one call has at hand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ class PurchasedCells:
     """The cheap columns, and the costly cells bought so far. A stage sees nothing else.
 
     ``sources`` holds a table, a function or None for each group. Each delivery is kept as it
-    came, so nothing is copied and no type changes.
+    came, so nothing is copied and no type changes. If the cheap columns were taken out of the
+    caller's frame, which is slow to read, ``as_frame`` gives them as they were.
     """
 
     def __init__(
@@ -30,16 +32,20 @@ class PurchasedCells:
         cheap: Table,
         sources: dict[str, Any],
         owner: str,
-        for_stages: Table = None,
+        as_frame: Callable[[], Table] | None = None,
     ) -> None:
-        self.schema, self.cheap, self.sources, self.owner = schema, cheap, sources, owner
-        #: The same cells, perhaps in a container that is quicker to read.
-        self.for_stages = cheap if for_stages is None else for_stages
+        self.schema, self.for_stages, self.sources, self.owner = schema, cheap, sources, owner
+        self._as_frame = as_frame
         self.n_rows: int = cheap.shape[0]
         schema.watch_cheap(cheap)
         self._deliveries: list[Table] = []
         self._places: dict[int, Ints] = {}  # by group: each row's delivery, and its row in that
         self._memo: Any = {} if self.n_rows == 1 else None  # more rows part ways
+
+    @cached_property
+    def cheap(self) -> Table:
+        """The cheap columns in the caller's own kind of table."""
+        return self._as_frame() if self._as_frame else self.for_stages
 
     @property
     def on_demand(self) -> Bools:
@@ -49,7 +55,7 @@ class PurchasedCells:
     def buy(self, group: int, rows: Ints) -> Bools:
         """Fetch a group's cells for some rows. Tell for which of them any came."""
         name = self.schema.options[group]
-        cells = self.schema.buy(name, self.sources[name], self.cheap, rows, self.owner)
+        cells = self.schema.buy(name, self.sources[name], self.for_stages, rows, self.owner)
         if cells is None:
             return np.zeros(len(rows), dtype=bool)
         self.put(group, rows, cells)
@@ -57,7 +63,7 @@ class PurchasedCells:
 
     def check_sources(self, groups: Bools) -> None:
         """Check the tables of groups that no row needed, unless they were checked as parts of X."""
-        if self.for_stages is self.cheap:
+        if not self._as_frame:
             for group in np.flatnonzero(groups).tolist():
                 self.buy(group, np.arange(0))
 

@@ -1,6 +1,6 @@
 """See any call form as one table, whose costly columns are filled in as they are bought."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -125,11 +125,13 @@ def filled(schema: Schema, table: Table, deliveries: Iterable[tuple[int, Ints, T
     return conform(table, types) if is_frame(table) and any(types) else table
 
 
-def unframed(schema: Schema, table: Table) -> tuple[Table, Table, dict[str, Any]] | None:
+def unframed(
+    schema: Schema, table: Table
+) -> tuple[Table, dict[str, Any], Callable[[], Table]] | None:
     """Do as ``cells_held`` does, but cut a few rows of a pandas frame up as arrays.
 
-    Each selection from such a frame takes longer than a stage does. Return the cheap columns as a
-    frame and for the stages, and each group's cells; or None where this does not apply.
+    Each selection from such a frame takes longer than a stage does. Return the cheap columns, each
+    group's cells, and a function that gives the cheap ones as a frame; or None if this can't be.
     """
     wanted = schema.table.labels
     if not is_pandas(table) or len(table) > _FEW_ROWS or wanted is None:
@@ -152,10 +154,12 @@ def unframed(schema: Schema, table: Table) -> tuple[Table, Table, dict[str, Any]
             return cells[:, own]
         return take_columns(table, own)
 
-    own = places[schema.cheap_positions]
-    cheap = table if own.tolist() == list(range(len(labels))) else take_columns(table, own)
+    def cheap_frame() -> Table:
+        own = places[schema.cheap_positions]
+        return table if own.tolist() == list(range(len(labels))) else take_columns(table, own)
+
     held = {name: block(columns) for name, columns in (schema.positions or {}).items()}
-    return cheap, block(schema.cheap_positions), held
+    return block(schema.cheap_positions), held, cheap_frame
 
 
 def cells_held(schema: Schema, table: Table, owner: str) -> tuple[Table, dict[str, Any]]:

@@ -183,6 +183,9 @@ def column_values(table: Table, position: int) -> tuple[np.ndarray, bool]:
         return nw.from_native(native, series_only=True).cast(nw.Float64).to_numpy(), False
     if issubclass(dtype, nw.Date | nw.Datetime | nw.Duration):
         return nw.from_native(native, series_only=True).to_numpy(), False
+    if is_pandas(native) and key[1] == "category" and len(native) > len(native.dtype.categories):
+        names = [*native.dtype.categories.tolist(), None]  # a gap has the code -1
+        return np.fromiter(names, dtype=object)[native.array.codes], True
     cells = np.fromiter(native.to_list(), dtype=object, count=len(native))
     if is_pandas(native):  # which has several ways to say None
         cells[native.array.isna()] = None

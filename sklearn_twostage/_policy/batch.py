@@ -31,8 +31,10 @@ class Batch:
 
     def __init__(self, policy: Policy, purchased: PurchasedCells) -> None:
         self.policy, self.purchased, self.n_rows = policy, purchased, purchased.n_rows
-        self.task = policy.task.on(purchased.cheap)
-        self.prices = policy.price_list.steering(purchased.cheap, policy.task.must_buy)
+        calls_functions = callable(policy.task.error_costs) or policy.price_list.has_functions
+        cheap = purchased.cheap if calls_functions else purchased.for_stages
+        self.task = policy.task.on(cheap)
+        self.prices = policy.price_list.steering(cheap, policy.task.must_buy)
         self.lattice = LatticeRows(policy, purchased) if isinstance(policy.graph, Lattice) else None
 
     @classmethod
@@ -43,8 +45,8 @@ class Batch:
         reader = schema_for(schema, table) if Z is None else schema
         is_whole = Z is None and reader.positions and column_labels(table) == reader.table.labels
         if is_whole and policy.reads_arrays and (few := unframed(reader, table)):
-            cheap, for_stages, sources = few
-            return cls(policy, PurchasedCells(schema, cheap, sources, policy.owner, for_stages))
+            cheap, sources, as_frame = few
+            return cls(policy, PurchasedCells(schema, cheap, sources, policy.owner, as_frame))
         cheap, sources = reader.sources(table, Z, policy.owner)
         return cls(policy, PurchasedCells(schema, cheap, sources, policy.owner))
 

@@ -1,6 +1,6 @@
 """What purchases cost."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -90,6 +90,14 @@ class PriceList:
     @property
     def charged(self) -> Cost:
         return self.c if self.price is None else self.price
+
+    @property
+    def has_functions(self) -> bool:
+        """Whether any price or fee is a function of the cheap columns."""
+        costs = [fee for _, fee in self.terms.fees]
+        for cost in (self.c, self.price):
+            costs += cost.values() if isinstance(cost, Mapping) else [cost]
+        return any(map(callable, costs))
 
     def steering(self, cheap: Table, must_buy: bool = False) -> Prices:
         """Return the prices by which these rows decide. The cap applies to their bills."""

@@ -100,8 +100,10 @@ class ServedTable:
             and not (steps or self.transforms_costly)
             and unframed(self.schema, self.given)
         ):
-            self.cheap, for_stages, self.held = quick
-            return PurchasedCells(own, self.cheap, {}, owner, for_stages)
+            cheap, self.held, as_frame = quick
+            purchased = PurchasedCells(own, cheap, {}, owner, as_frame)
+            self.cheap = purchased.cheap
+            return purchased
         self.cheap, self.held = cells_held(self.schema, self.given, owner)
         if not steps:
             return PurchasedCells(own, self.cheap, {}, owner)

@@ -14,9 +14,9 @@ from .._storage.codec import stored
 from .._typing import Floats, Ints, Matrix
 
 #: Pairs of a row and a tree that descend together. This many stay in the processor's cache.
-_PAIRS = 2**16
+_PAIRS = 2**15
 #: The level at which pairs that have reached a leaf first drop out, and the levels until the next.
-_FIRST_CHECK, _STRIDE = 10, 4
+_FIRST_CHECK, _STRIDE = 12, 5
 
 
 @stored("forest")
@@ -46,40 +46,58 @@ class Forest:
 
     def _sum(self, leaves: Ints) -> Floats:
         if not sparse.issparse(self.values):
-            return self.values.take(leaves, axis=0, mode="clip").sum(axis=0, dtype=float)
+            return self.values.take(leaves, axis=0).sum(axis=0, dtype=float)
         ends = np.arange(0, leaves.size + 1, len(leaves))
         parts = (np.ones(leaves.size, dtype=np.float32), leaves.T.ravel(), ends)
         reached = sparse.csr_matrix(parts, shape=(leaves.shape[1], len(self.step)))
         return (reached @ self.values).toarray()
 
     @cached_property
-    def _wide(self) -> tuple[Ints, Ints]:
-        """Each node's left child and column, as native integers, which index without a cast."""
-        return np.arange(len(self.step)) + self.step, self.column.astype(np.intp)
+    def _packed(self) -> tuple[Ints, int]:
+        """Each node as one integer, and how many of its lowest bits hold the column.
+
+        Looking things up is what takes the time, so a node is looked up once. Its highest bits hold
+        the left child, and the next 32 the complement of the cut. Adding a cell there carries into
+        the child just if the cell exceeds the cut. A column that finds no room gets no bits.
+        """
+        n_nodes, n_bits = len(self.step), int(self.column.max()).bit_length()
+        cuts = _ordered(self.cut + 0)  # the sum has no negative zero, which zero would exceed
+        words = ((np.arange(1, n_nodes + 1, dtype=np.int64) + self.step) << 32) - 1 - cuts
+        if (n_nodes + 1).bit_length() + 32 + n_bits > 63:
+            return words, 0
+        return (words << n_bits) + self.column, n_bits
 
     def _leaves(self, columns: Floats) -> Ints:
-        """Return the leaf of each tree and row. ``mode="clip"`` only spares a check of bounds."""
-        (left, column), roots = self._wide, self.roots
-        cells, (n_rows, width) = columns.ravel(), columns.shape
-        right = columns.T[column[roots]] > self.cut[roots, None]
-        leaves = node = (left[roots, None] + right).ravel()
+        """Return the leaf of each tree and row."""
+        (words, n_bits), (n_rows, width) = self._packed, columns.shape
+        cells = _ordered(columns) << n_bits
+        # Python's integers would be converted anew in every operation.
+        mask, shift = np.array((1 << n_bits) - 1), np.array(32 + n_bits)
+        first = words.take(self.roots)[:, None] + cells.T[self.column.take(self.roots)]
+        leaves = node = (first >> shift).ravel()
         pair: Any = slice(None)
-        row_start = np.tile(np.arange(n_rows) * width, len(roots))
+        row_start = np.arange(0, cells.size, width)[None].repeat(len(first), axis=0).ravel()
         for level in range(2, self.depth + 1):
-            cell = column.take(node, mode="clip")
-            cell += row_start
-            right = cells.take(cell, mode="clip") > self.cut.take(node, mode="clip")
-            node = left.take(node, mode="clip")
-            node += right
+            word = words.take(node)
+            place = word & mask if n_bits else self.column.take(node).astype(np.intp)
+            place += row_start
+            word += cells.take(place)
+            node = np.right_shift(word, shift, word)
             if level >= _FIRST_CHECK and (level - _FIRST_CHECK) % _STRIDE == 0:
                 leaves[pair] = node
-                going = np.flatnonzero(self.step.take(node, mode="clip") > 0)
+                (going,) = (self.step.take(node) > 0).nonzero()
+                if not len(going):
+                    return leaves.reshape(-1, n_rows)
                 pair = going if level == _FIRST_CHECK else pair.take(going)
                 node, row_start = node.take(going), row_start.take(going)
-                if not len(going):
-                    break
         leaves[pair] = node
         return leaves.reshape(-1, n_rows)
+
+
+def _ordered(values: Floats) -> Ints:
+    """Return integers in the order of some single-precision numbers. NaN counts as the lowest."""
+    bits = np.fmax(values, -np.inf, order="C").view(np.int32)
+    return (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64)
 
 
 def narrowest(integers: Ints) -> Ints:

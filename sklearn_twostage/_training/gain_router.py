@@ -195,7 +195,7 @@ class GainRouter:
         for edge, model in enumerate(router.models):
             if model is not None:
                 gain[:, edge] = base if model is router.reference else base + model(design)
-        return np.clip(gain, -task.ceiling, task.ceiling)
+        return gain.clip(-task.ceiling, task.ceiling)
 
     def __call__(self, view: View, task: Task, price: Floats) -> Saving:
         gain = self.gain(view, task)

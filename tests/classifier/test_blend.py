@@ -21,7 +21,7 @@ from sklearn_twostage._stages.blend.change_points import find_change_points
 from sklearn_twostage._stages.blend.jobs import blend_jobs
 from sklearn_twostage._stages.blend.objective import Objective, truth_of
 from sklearn_twostage._stages.crossfit import Targets
-from sklearn_twostage._stages.forest import extra_trees
+from sklearn_twostage._stages.forest import Forest, extra_trees
 from sklearn_twostage._storage.codec import encode
 from sklearn_twostage.losses import stage_hinge
 from sklearn_twostage.oracles import SlantedSigmoidTask
@@ -57,6 +57,21 @@ def test_flat_trees_predict_what_scikit_learns_do(n_classes):
     assert_allclose(forest(new), expected, atol=1e-6)
     assert_allclose(forest(new[:1]), expected[:1], atol=1e-6)
     assert len(pickle.dumps(encode(forest))) < len(pickle.dumps(trees)) / 4
+
+
+@pytest.mark.parametrize(("column", "n_unused"), [(1, 0), (2**16, 2**15)], ids=["narrow", "wide"])
+def test_a_tree_compares_as_floats_do(column, n_unused):
+    """The second split is the one under test. A wide forest has no room to pack its columns."""
+    tiny, huge = np.finfo(np.float32).smallest_subnormal, np.finfo(np.float32).max
+    cells = np.float32([-np.inf, -huge, -1, -tiny, -0.0, 0.0, tiny, 1, huge, np.inf, np.nan])
+    table = np.ones((len(cells), column + 1))
+    table[:, column] = cells
+    for cut in cells[:-1]:
+        nodes = [(1, 0, 0, 0), (0, 0, np.inf, 7), (1, column, cut, 0)]
+        nodes += [(0, 0, np.inf, 0), (0, 0, np.inf, 1), *[(0, 0, np.inf, 7)] * n_unused]
+        steps, columns, cuts, values = np.transpose(nodes)
+        arrays = steps.astype(int), columns.astype(int), np.float32(cuts), values[:, None]
+        assert_allclose(Forest(np.array([0]), *arrays, depth=3)(table)[:, 0], cells > cut)
 
 
 @pytest.mark.parametrize("n_classes", [2, 8])

@@ -252,3 +252,24 @@ def test_a_function_sees_only_a_copy_of_the_cheap_columns(name):
     assert_array_equal(cheap, X[:, :2])
     with pytest.raises(IndexError, match="receives only the 2 cheap column"):
         model.set_params(**{name: lambda X: X[:, 2]}).fit(cheap, X[:, 2:], y)
+
+
+@pytest.mark.parametrize("name", ["c", "cost_matrix", "shared_costs"])
+def test_a_function_gets_the_cheap_frame_of_a_single_row(name):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 3)), columns=["test", "age", "scan"])
+
+    def price(cheap):
+        assert list(cheap.columns) == ["age"]
+        return np.where(cheap["age"] > 0, 0.01, 0.9)
+
+    settings = {
+        "c": {"test": price, "scan": 0.05},
+        "cost_matrix": lambda cheap: (1 - np.eye(2)) / price(cheap)[:, None, None],
+        "shared_costs": {("test", "scan"): price},
+    }
+    model = ts.MultiStageClassifier(0.05, costly_features=["test", "scan"], random_state=0)
+    model.set_params(**{name: settings[name]}).fit(table, table["test"] > 0)
+    alone = [model.purchases(table.iloc[[k]])[0] for k in range(20)]
+    assert_array_equal(alone, model.purchases(table)[:20])
+    assert np.any(alone)
