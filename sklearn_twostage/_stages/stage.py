@@ -73,6 +73,12 @@ class PooledClasses:
     def __call__(self, table: Table) -> Floats:
         return self.pool([np.log(scorer(table) + self.floor) for scorer in self.scorers])
 
+    def share_of(self, scorer: Scorer | None) -> float:
+        """Return how much of the pool's weight a model has."""
+        return float(
+            self.pool.coef @ [own is scorer for own in self.scorers] / self.pool.coef.sum()
+        )
+
     @property
     def estimator(self) -> Any:
         return self.scorers[0].classifier  # type: ignore[attr-defined]

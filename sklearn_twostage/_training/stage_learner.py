@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .._stages.blocks import encode_block, spread
 from .._stages.crossfit import Targets, run_jobs
 from .._stages.encoder import Encoder
 from .._stages.regression import plan_numbers
-from .._stages.stage import Plan, Stage, plan_classes, side_by_side
+from .._stages.stage import Plan, PooledClasses, Stage, plan_classes, side_by_side
 from .._stages.view import View
 from .._state import draw_seed
 from .._tasks.numbers import Numbers
@@ -25,6 +25,12 @@ from .node_table import NodeTable, sample_factors, training_sample
 #: From this many rows on, the built-in learners are mostly inside NumPy, which frees the
 #: interpreter. Threads then save the start of new processes, and the copy of the table.
 _THREADED_ROWS = 50_000
+#: Of more stages than this, one in so many is a pilot, which tries every learner of the blend. The
+#: others leave out a learner that has less than this share of the weight in every pilot.
+_MANY_STAGES, _STAGES_A_PILOT, _LEAST_SHARE = 20, 6, 0.15
+
+#: By a learner's place in a blend and the size of that blend, whether it is left out.
+_Idle: TypeAlias = dict[tuple[int, int], bool]
 
 
 @dataclass
@@ -111,6 +117,14 @@ class StageLearner:
 
     def fit_stages(self, nodes: Sequence[Node]) -> None:
         """Cross-fit a stage for each node that any row has, and enter it in the table."""
+        new = [node for node in nodes if node not in self.stages]
+        if len(new) <= _MANY_STAGES:
+            self._fit(new, {})
+        else:
+            self._fit(new, self._fit(new[::-_STAGES_A_PILOT], {}))
+
+    def _fit(self, nodes: Sequence[Node], idle: _Idle) -> _Idle:
+        """Fit stages without the blend's ``idle`` learners, and tell which were idle in all."""
         plans = {}
         for node in nodes:
             weight = self.weight(node)
@@ -123,20 +137,26 @@ class StageLearner:
                 table = inputs.where(has).joined() if raw else self.columns(node, merged > 0)
                 targets = Targets.of(self.data, merged, self.folds)
                 plan = self.plan(template if raw else None, table, targets)
-                plans[node] = plan, raw, weight, place
+                busy = [own for k, own in enumerate(plan.jobs) if not idle.get((k, len(plan.jobs)))]
+                plans[node] = plan._replace(jobs=busy or plan.jobs), raw, weight, place
         jobs = [job for plan, *_ in plans.values() for own in plan.jobs for job in own]
         is_large = len(self.data.y) >= _THREADED_ROWS and self.templates == (None, None)
         pieces = iter(run_jobs(jobs, self.n_jobs, self.progress, "threads" if is_large else None))
+        idle = {}
         for node, (plan, raw, weight, place) in plans.items():
-            predictor, output, tested = plan.finish(
-                [[next(pieces) for _ in own] for own in plan.jobs]
-            )
+            results = [[next(pieces) for _ in own] for own in plan.jobs]
+            predictor, output, tested = plan.finish(results)
+            if isinstance(predictor, PooledClasses) and len(results) > 1:
+                for k, (piece,) in enumerate(results):
+                    key, share = (k, len(results)), predictor.share_of(piece.model)
+                    idle[key] = idle.get(key, True) and share < _LEAST_SHARE
             encoders = [self.blocks[block][0] for block in (0, *(group + 1 for group in node))]
             self.stages[node] = Stage(encoders, predictor, raw)
             output = spread(output[place], weight > 0)[self.sample]
             weight[weight > 0] *= tested[place]
             self.table.views[node] = View(output, self.columns(node, self.sample))
             self.table.weights[node] = weight[self.sample] * self.factors
+        return idle
 
     def stages_of(self, graph: Graph) -> list[Stage]:
         """Fit the stages that the graph still needs, and return all of its stages."""

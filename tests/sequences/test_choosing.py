@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, ndtr
 from sequence_data import normals
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_twostage import ModelRouter, MultiStageClassifier, TwoStageClassifier
+from sklearn_twostage._stages.blend import jobs
+from sklearn_twostage._training import stage_learner
 from sklearn_twostage._training.switches import _best_cut
 
 pytestmark = pytest.mark.slow
@@ -86,3 +88,20 @@ def test_among_many_models_a_weak_one_that_knows_when_it_is_right_goes_first():
     router.fit(X[:600], losses[:600])
     # The best policy pays 0.01, and 0.2 for half of the queries. The best single model costs 0.2.
     assert 1 - router.score(X[600:], losses[600:]) < 0.135
+
+
+def test_many_stages_leave_out_a_learner_that_their_pilots_had_no_use_for(monkeypatch):
+    """The log-odds are linear, so forests add nothing, and the best risk is known."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=6000)
+    X, n_grown = rng.normal(0.8 * y[:, None], size=(6000, 6)), []
+    fit_forest = jobs._fit_forest
+    monkeypatch.setattr(
+        jobs, "_fit_forest", lambda *a, **k: n_grown.append(1) or fit_forest(*a, **k)
+    )
+    monkeypatch.setattr(stage_learner, "_MANY_STAGES", 4)
+    monkeypatch.setattr(stage_learner, "_STAGES_A_PILOT", 10)
+    model = MultiStageClassifier(0.001, costly_features=list(range(6)), random_state=0)
+    model.fit(X[:900], y[:900])
+    assert len(n_grown) < len(model.stages_) / 2
+    assert -model.score(X[900:], y[900:]) < ndtr(-0.4 * 6**0.5) + 0.025

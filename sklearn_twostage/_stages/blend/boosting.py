@@ -106,9 +106,9 @@ class _Bins:
         codes = self.codes[used].take(rows, axis=1)
         slots = np.full((len(rows), len(used) + 1), -1, dtype=np.int32)
         slots[:, 1:] = slot.ravel().take(codes + slot.shape[1] * np.arange(len(used))[:, None]).T
-        listed = np.flatnonzero(slots.ravel() != 0)
-        ends = np.searchsorted(listed, np.arange(len(rows) + 1) * slots.shape[1])
-        return np.maximum(slots.ravel().take(listed), 0), ends.astype(np.int32)
+        listed = slots.ravel().compress(slots.ravel() != 0)
+        starts = np.append(np.flatnonzero(listed < 0), len(listed))
+        return np.maximum(listed, 0), starts.astype(np.int32)
 
 
 def _best_splits(histogram: Floats, ends: Ints, allowed: Bools) -> tuple[Ints, Floats]:
@@ -142,16 +142,17 @@ def _grow(
     n_models, n_rows = len(favour), len(bins.codes.T)
     candidates, allowed = bins.draw(favour, rng)
     slots, starts = bins.highest_exceeded(candidates, picked % n_rows)
-    counts, ones, width = np.diff(starts), np.ones(len(slots)), len(candidates) + 1
+    counts, width = np.diff(starts), len(candidates) + 1
+    member = sparse.csc_matrix((np.ones(len(slots)), slots, starts), shape=(width, len(picked)))
     ends = np.searchsorted(bins.column[candidates], bins.column[candidates], side="right")
     node = np.repeat(np.arange(n_models), n_rows)
     row, cells = np.tile(np.arange(n_rows), n_models), bins.codes.ravel()
     levels = []
     for level in range(depth):
         n_nodes = n_models << level
-        places = np.repeat((node.take(picked) * width).astype(np.int32), counts)
-        places += slots
-        member = sparse.csc_matrix((ones, places, starts), shape=(n_nodes * width, len(picked)))
+        member.resize(n_nodes * width, len(picked))  # a new matrix would be checked all over again
+        member.indices = np.repeat((node.take(picked) * width).astype(np.int32), counts)
+        member.indices += slots
         histogram = (member @ stats).reshape(n_nodes, width, -1).transpose(2, 0, 1)
         model = np.arange(n_nodes) >> level
         best, gain = _best_splits(histogram, ends, allowed[model])
