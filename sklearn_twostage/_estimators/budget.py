@@ -18,7 +18,6 @@ from .._policy.batch import Batch
 from .._policy.policy import Policy, Rule, policy_of
 from .._rules.budget import EXPLORING_RATES, ShareBudget, SpendBudget
 from .._rules.calibration_rows import dependent_units, inverse_propensities
-from .._rules.lattice import lattice_claims
 from .._rules.loss import PriceFactor
 from .._rules.price_multiplier import spend_claims
 from .._rules.recall import MinRecall
@@ -216,7 +215,7 @@ class BudgetedDeferral(Wrapper):
         batch, paid = Batch.read(policy, table, {} if Z is None and only_cheap else Z), None
         if given("bought") is not None:
             paid = read_mask(given("bought"), "bought", cheap, policy.groups)
-        claims, guessed = (lattice_claims if batch.lattice else spend_claims)(batch, weight, paid)
+        claims, guessed = spend_claims(batch, weight, paid)
         everything = batch.bills.spend(np.ones(len(policy.groups), dtype=bool))
         complete = np.minimum(everything, batch.bills.cap)
         most = complete.max() if self.confidence else np.average(complete, weights=weight)

@@ -12,7 +12,6 @@ from .._data.fit_arguments import FitArguments
 from .._policy.policy import Rule
 from .._rules.budget import Budget
 from .._rules.calibration_rows import dependent_units, inverse_propensities
-from .._rules.lattice import lattice_path
 from .._rules.loss import LEAST_FACTOR, PriceFactor, price_path, upper_bound
 from .._rules.recall import MinRecall
 from .._rules.threshold import independent_sample, typical_draw
@@ -132,10 +131,12 @@ class GuaranteedLoss(Wrapper):
     def _calibrate(self, rows: FitArguments, rng: np.random.RandomState) -> Rule:
         seed = draw_seed(rng)
         if self._is_frozen:
-            return self._rule(Unseen(evaluate(self.estimator_, rows), rows), seed)
+            unseen = Unseen(evaluate(self.estimator_, rows), rows)
+            return self._rule(unseen, self._test(unseen, seed))
         splits, template = rows.split(self.cv, rng), self._template(rng)
         if not (model := self._searching_model(template)):
-            return self._rule(self._on_unseen_rows(rows, splits, template), seed)
+            unseen = self._on_unseen_rows(rows, splits, template)
+            return self._rule(unseen, self._test(unseen, seed))
         charged = model.c if model.price is None else model.price
 
         def at(scale: float) -> Any:
@@ -149,9 +150,9 @@ class GuaranteedLoss(Wrapper):
             return PriceFactor(self.price_factor_)
         for scale, *_ in reversed(passed):  # one split may have flattered the highest
             unseen = self._on_unseen_rows(rows, splits, at(scale))
-            if self._test(unseen, seed).factor is not None:
+            if (test := self._test(unseen, seed)).factor is not None:
                 break
-        return self._rule(unseen, seed)
+        return self._rule(unseen, test)
 
     def _along_prices(
         self, fit: Callable[[float], FitArguments], seed: int
@@ -181,8 +182,8 @@ class GuaranteedLoss(Wrapper):
         bill = evaluation.prices().spend(everything).mean()
         return max(_FIRST_SHARE * allowed / (bill or 1), _STEP * LEAST_FACTOR)
 
-    def _rule(self, unseen: Unseen, seed: int) -> Rule:
-        if (factor := (test := self._test(unseen, seed)).factor) is None:
+    def _rule(self, unseen: Unseen, test: _Test) -> Rule:
+        if (factor := test.factor) is None:
             raise self._out_of_reach(test)
         if unseen.final and any(fit is not unseen.final for fit in unseen.stand_ins):
             factor = _same_spend(factor, unseen.stand_ins, unseen.final)
@@ -263,7 +264,7 @@ def _path(
     evaluation.weight, bills = weight, evaluation.prices()
     path = [
         (factor, own.error_cost, evaluation.mean(own.spend(bills)))
-        for factor, own in (lattice_path if evaluation.lattice else price_path)(evaluation, *limits)
+        for factor, own in price_path(evaluation, *limits)
     ]
     factors, losses, spends = zip(*path, strict=True)
     return list(factors), np.array(losses), np.array(spends)

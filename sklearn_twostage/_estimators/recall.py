@@ -14,7 +14,6 @@ from .._data.warn import warn_caller
 from .._policy.policy import Rule
 from .._rules.budget import Budget
 from .._rules.calibration_rows import dependent_units, inverse_propensities
-from .._rules.lattice import lattice_reroute
 from .._rules.loss import PriceFactor
 from .._rules.recall import AddedCosts, MinRecall, difficulty
 from .._rules.rerouting import Aim, reroute
@@ -193,8 +192,7 @@ class GuaranteedRecall(Wrapper):
         missed = (allowance + misses.typical_weight / 2) / float(misses.weight.sum())
         aim = Aim(label, missed, guiding, by_labels=self.confidence is None)
         moves = not inner.has_rule(Budget) and (pilot is not None or aim.extra(evaluation) > 0)
-        refit: Any = lattice_reroute if evaluation.lattice else reroute
-        routers = refit(evaluation, aim, draw_seed(rng)) if moves else {}
+        routers = reroute(evaluation, aim, draw_seed(rng)) if moves else {}
         if moves and self._is_frozen and inner.groups and len(inner.graph.nodes) == 1:
             warn_caller(
                 "The frozen model has no stage for any costly group, since none paid at its own "

@@ -15,6 +15,8 @@ from .._typing import Floats, Ints
 
 #: The price factors that are tried. Neighbours differ by about one purchase in this many.
 _N_FACTORS = 100
+#: How many are tried on a lattice, and the least of them but zero as a share of the greatest.
+_N_EVEN_FACTORS, _LEAST_SHARE = 60, 0.002
 #: Stands for a factor of zero: among purchases that save alike, the cheapest still wins.
 LEAST_FACTOR = 1e-9
 
@@ -48,27 +50,39 @@ def price_path(
 
     The last is below ``highest`` only if no higher factor changes a purchase.
     """
-    batch, everyone, critical = evaluation.batch, np.arange(evaluation.n_rows), []
-    amounts = {}
-    for node, edges in enumerate(evaluation.graph.edges):
-        if edges and (known := evaluation.known(node)).any():
-            step = evaluation.step(node)
-            amounts[node] = _gross_and_bill(step, batch, everyone, None)
-            gross, bill = amounts[node]
-            critical.append(_break_even(gross[known], bill[known], step.forced))
-    found = np.concatenate([[LEAST_FACTOR], *critical])
-    factors = np.unique(np.quantile(found, np.linspace(0, 1, _N_FACTORS), method="nearest"))
-    # Halfway between two, no row is at a tie.
-    between = [LEAST_FACTOR, *np.sqrt(factors[1:] * factors[:-1])[1:], 2 * factors[-1]]
-    for factor in np.unique(np.clip(between, lowest, highest)):
+    factors = _even_factors(evaluation) if evaluation.lattice else _telling_factors(evaluation)
+    for factor in np.unique(np.clip([LEAST_FACTOR, *factors], lowest, highest)).tolist():
 
         def consult(node: int, rows: Ints, trace: Trace, factor: float = factor) -> Step:
             step = evaluation.consult(node, rows, trace)
-            if node not in amounts:
-                return step
-            return replace(step, net=amounts[node][0][rows] - factor * amounts[node][1][rows])
+            return PriceFactor(factor).adjust(step, evaluation.batch, rows, trace)
 
-        yield float(factor), evaluation.run(consult)
+        yield factor, evaluation.run(consult)
+
+
+def _critical_factors(evaluation: Evaluation) -> Floats:
+    """Return the factors at which some row's purchase at some node breaks even."""
+    found = [np.array([LEAST_FACTOR])]
+    for node, edges in enumerate(evaluation.graph.edges):
+        if edges and len(rows := np.flatnonzero(evaluation.known(node))):
+            step = evaluation.step(node).take(rows)
+            found.append(
+                _break_even(*_gross_and_bill(step, evaluation.batch, rows, None), step.forced)
+            )
+    return np.concatenate(found)
+
+
+def _telling_factors(evaluation: Evaluation) -> list[float]:
+    """Return factors between the critical ones, so that no row is at a tie."""
+    levels = np.linspace(0, 1, _N_FACTORS)
+    critical = np.unique(np.quantile(_critical_factors(evaluation), levels, method="nearest"))
+    return [*np.sqrt(critical[1:] * critical[:-1])[1:], 2 * critical[-1]]
+
+
+def _even_factors(evaluation: Evaluation) -> list[float]:
+    """Return factors in equal ratios, for a lattice, whose nodes show only the first purchase."""
+    last = 1.01 * max(_critical_factors(evaluation).max(), LEAST_FACTOR / _LEAST_SHARE)
+    return list(np.geomspace(_LEAST_SHARE * last, last, _N_EVEN_FACTORS))
 
 
 def _break_even(gross: Floats, bill: Floats, forced: bool) -> Floats:

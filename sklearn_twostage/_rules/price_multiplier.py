@@ -6,6 +6,7 @@ what they save for each unit of money, and a row may change to a cheaper one bef
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from .threshold import DECIMALS, LARGEST, Claims, Cutoff, as_priority
 #: The logarithm of a multiplier at which nothing pays. It is finite, so a row that has to buy
 #: something can still fall back on its next cheapest edge.
 _PROHIBITIVE = 400
+
+#: Rows, the groups that they have, and the lowest and the highest multiplier that lead there.
+_States: TypeAlias = list[np.ndarray]
 
 
 def _finite(step: Step) -> Floats:
@@ -48,19 +52,27 @@ def multiplied(step: Step, cutoff: Cutoff, extra: Floats, cheap: Table, rows: In
     return replace(step, net=strict)
 
 
-def _ranges(step: Step, prices: Floats) -> Iterator[tuple[Floats, Floats]]:
-    """Yield, for each purchase, the lowest and the highest multiplier at which a row makes it."""
-    stop = np.full((len(prices), 1), -np.inf if step.forced else 0.0)
-    net, prices = np.hstack([stop, _finite(step)]), np.hstack([np.zeros_like(stop), prices])
-    for way in range(1, prices.shape[1]):
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ahead, dearer = net[:, [way]] - net, prices[:, [way]] - prices
-            even = ahead / dearer
-        rivals = np.arange(prices.shape[1])  # ties go as in the loop
-        loses = (ahead < 0) | ((ahead == 0) & (rivals < way if step.forced else rivals > way))
-        never = (loses & (dearer == 0)).any(axis=1) | (net[:, way] == -np.inf)
-        highest = np.where(dearer > 0, even, np.inf).min(axis=1)
-        yield np.where(dearer < 0, even, 0).max(axis=1), np.where(never, 0, highest)
+def _choices(
+    step: Step, prices: Floats, low: Floats, high: Floats
+) -> Iterator[tuple[Ints, Ints, Floats, Floats]]:
+    """Yield rows, the edges that they take, and between which multipliers they do.
+
+    As the multiplier rises from ``low`` to ``high``, a row changes to cheaper edges, and stops.
+    """
+    net, rows = _finite(step), np.arange(len(low))
+    edge = best_edge(net - low[:, None] * prices, step.forced)
+    net = np.column_stack([net, np.full(len(rows), -np.inf if step.forced else 0.0)])  # to stop
+    prices = np.column_stack([prices, np.zeros(len(rows))])
+    goes = edge >= 0
+    while goes.any():
+        rows, edge, low = rows[goes], edge[goes], low[goes]
+        lead, dearer = (part[rows, edge, None] - part[rows] for part in (net, prices))
+        even = np.divide(lead, dearer, out=np.full(lead.shape, np.inf), where=dearer > 0)
+        end = np.clip(even.min(axis=1), low, high[rows])
+        yield rows[lasts := low < end], edge[lasts], low[lasts], end[lasts]
+        # The rival that draws level first is next, and ties go as in the loop.
+        edge, low = best_edge(1.0 * (even == even.min(axis=1, keepdims=True)), step.forced), end
+        goes = (edge < len(step.groups)) & (low < high[rows])
 
 
 def spend_claims(batch: Batch, weight: Floats, paid: Bools | None) -> tuple[Claims, Bools]:
@@ -69,43 +81,48 @@ def spend_claims(batch: Batch, weight: Floats, paid: Bools | None) -> tuple[Clai
     Also tell which claims are guesses. A row that lacks a result on which a further purchase
     depends is taken to spend the most that it can.
     """
-    graph, n_rows, prices = batch.policy.graph, batch.n_rows, replace(batch.bills, cap=np.inf)
-    bills = np.column_stack([prices.spend(groups) for groups in graph.members])
+    graph, prices, trace = batch.policy.graph, replace(batch.bills, cap=np.inf), batch.start()
+    everyone, goes_on = np.arange(batch.n_rows), np.array([bool(own) for own in graph.edges])
+    bills = np.column_stack(
+        [*map(prices.spend, graph.members), prices.ahead((), [*graph.edges[0]])]
+    )
     if batch.policy.price_list.price is None:
         bills = np.minimum(bills, batch.bills.cap)
-    came: dict[int, Bools] = {}
+    came, is_fetched = np.zeros_like(trace.has), np.zeros(graph.n_groups, dtype=bool)
     nothing = np.empty(0)
-    parts: list[tuple[Ints, Floats, Floats, Bools]] = [
-        (nothing.astype(np.intp), nothing, nothing, nothing.astype(bool))
-    ]
+    parts: list[tuple[np.ndarray, ...]] = [(everyone[:0], nothing, nothing, nothing.astype(bool))]
 
     def claim(rows: Ints, low: Floats, high: Floats, amount: Floats, guess: bool) -> None:
-        ends = low > 0
-        guesses = np.full(len(rows), guess)
+        guesses, ends = np.full(len(rows), guess), low > 0
         parts.append((rows, high, amount, guesses))
         parts.append((rows[ends], low[ends], -amount[ends], guesses[ends]))
 
-    def follow(node: int, rows: Ints, low: Floats, high: Floats) -> None:
-        edges = graph.edges[node]
-        ahead = prices.take(rows).ahead(graph.nodes[node], list(edges))
-        ranges = _ranges(batch.step(node, rows), ahead / batch.task.unit)
-        for (group, child), price, (lowest, highest) in zip(
-            edges.items(), ahead.T, ranges, strict=True
-        ):
-            lowest, highest = np.maximum(low, lowest), np.minimum(high, highest)
-            goes = lowest < highest
-            claim(rows[goes], lowest[goes], highest[goes], price[goes], False)
-            if graph.edges[child] and goes.any():
-                if group not in came:
-                    batch.purchased.buy(group, np.arange(n_rows))
-                    came[group] = has_result(batch, group, paid)
-                lost, on = goes & ~came[group][rows], goes & came[group][rows]
-                rest = bills[rows[lost]].max(axis=1) - bills[rows[lost], child]
-                claim(rows[lost], lowest[lost], highest[lost], rest, True)
-                if on.any():
-                    follow(child, rows[on], lowest[on], highest[on])
+    def follow(node: int, rows: Ints, has: Bools, low: Floats, high: Floats) -> Iterator[_States]:
+        trace.has[rows] = trace.bought[rows] = has
+        step = batch.step(node, rows, trace)
+        ahead = prices.take(rows).ahead(has, step.groups)
+        for own, edge, start, end in _choices(step, ahead / batch.task.unit, low, high):
+            row, group, after = rows[own], np.take(step.groups, edge), has[own]
+            after[np.arange(len(own)), group] = True
+            claim(row, start, end, ahead[own, edge], False)
+            needs = goes_on[graph.locate(after)]
+            for new in np.unique(group[needs & ~is_fetched[group]]).tolist():
+                batch.purchased.buy(new, everyone)
+                came[:, new], is_fetched[new] = has_result(batch, new, paid), True
+            on, lost = needs & came[row, group], needs & ~came[row, group]
+            rest = np.maximum(bills[row].max(axis=1) - prices.take(row).spend(after), 0)
+            claim(row[lost], start[lost], end[lost], rest[lost], True)
+            yield [row[on], after[on], start[on], end[on]]
 
-    follow(0, np.arange(n_rows), np.zeros(n_rows), np.full(n_rows, np.inf))
+    states = [everyone, trace.has.copy(), np.zeros(batch.n_rows), np.full(batch.n_rows, np.inf)]
+    while len(states[0]):
+        # A trace holds one state of each row, and a step is of one node.
+        nodes = graph.locate(states[1])
+        there = np.flatnonzero(nodes == nodes.min())
+        turn = there[np.unique(states[0][there], return_index=True)[1]]
+        later = follow(nodes.min(), *(part[turn] for part in states))
+        waiting = (np.delete(part, turn, axis=0) for part in states)
+        states = list(map(np.concatenate, zip(waiting, *later, strict=True)))
     row, multiplier, amount, guessed = map(np.concatenate, zip(*parts, strict=True))
     most, varies = float(bills.max()), bool(np.ptp(bills, axis=0).any())
     all_or_nothing = not varies and bool(np.isin(bills[0], (0, most)).all())

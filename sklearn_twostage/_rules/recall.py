@@ -58,12 +58,14 @@ class MissPenaltyRouter:
     router: Router
     label: Label
     extra: float
-    encoders: list[Encoder | None]  # for each of the node's blocks; None for one that is not read
+    #: For each of the node's blocks its encoder, if it is read. None keeps the stage's own view.
+    encoders: list[Encoder | None] | None
 
     def __call__(self, view: View, task: Task, price: Floats) -> Saving:
-        pairs = zip(self.encoders, view.inputs.blocks, strict=True)
-        parts = [encoder.transform(StageInputs([block])) for encoder, block in pairs if encoder]
-        view = View(view.output, side_by_side(parts, len(price)))
+        if self.encoders is not None:
+            pairs = zip(self.encoders, view.inputs.blocks, strict=True)
+            parts = [encoder.transform(StageInputs([block])) for encoder, block in pairs if encoder]
+            view = View(view.output, side_by_side(parts, len(price)))
         return self.router(view, MissPenalty.of(task, self.label, self.extra), price)
 
 

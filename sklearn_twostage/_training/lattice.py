@@ -1,5 +1,6 @@
 """Evaluate a policy that chooses row by row, whose steps can't be kept by node."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -67,7 +68,7 @@ class LatticeSteps:
     def batches(self) -> list[tuple[Ints, Batch]]:
         return [(np.arange(self.batch.n_rows), self.batch), *self.stand_ins]
 
-    def route_by(self, routers: list[Router]) -> None:
+    def route_by(self, routers: Sequence[Router]) -> None:
         """Give each of ``batches`` another router, and all of them the stakes of the first."""
         for (rows, batch), router in zip(self.batches(), routers, strict=True):
             batch.policy = replace(batch.policy, routers={0: router})

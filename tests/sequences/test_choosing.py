@@ -104,4 +104,4 @@ def test_many_stages_leave_out_a_learner_that_their_pilots_had_no_use_for(monkey
     model = MultiStageClassifier(0.001, costly_features=list(range(6)), random_state=0)
     model.fit(X[:900], y[:900])
     assert len(n_grown) < len(model.stages_) / 2
-    assert -model.score(X[900:], y[900:]) < ndtr(-0.4 * 6**0.5) + 0.025
+    assert 1 - model.score(X[900:], y[900:]) < ndtr(-0.4 * 6**0.5) + 0.025
