@@ -29,6 +29,7 @@ _NAMES: dict[str, dict[str, Any]] = {
     "_input.layout": {"Layout": "schema"},
     "_input.tables": {"_title": "column_titles"},
     "_path": {"TwoStageClassifierCV": TwoStageClassifierCV},
+    "_predictor": FORMAT_2["_estimators.missing"],
     "_routers.gain": {"GainModel": "gain_model", "GainRouter": "gain_router"},
     "_routers.surrogate": {"SurrogateRouter": "surrogate_router"},
     "_routers.view": {"Neighbourhoods": "neighbourhoods"},

@@ -2,20 +2,47 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from .._data.single_table import filled
 from .._data.terms import Terms
 from .._estimators.classifier_cv import TwoStageClassifierCV
+from .._policy.acquisition import AcquisitionError
+from .._policy.errors import MissingCostlyFeaturesError
 from .._policy.graph import Graph
 from .._policy.policy import Policy, policy_of
 from .._policy.prices import PriceList
 from .._rules.threshold import LARGEST
 from .._state import MIGRATIONS
+from .._typing import Ints, Table
 from ..metrics._scorer import _RiskScorer
 from .codec import TAG, build, decode, encode, stored
 from .old_names import describe, install
+
+
+class _Acquisition(SimpleNamespace):
+    """An acquisition held no policy, so it is only a record of what was bought and answered."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        make_table = state.pop("_make_table")
+        vars(self).update({"table": make_table()} | state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SimpleNamespace, (), vars(self)
+
+
+def _filled(layout: Any, given: Table, deliveries: list[tuple[Ints, Ints, Table]]) -> Table:
+    """Make an acquisition's table. A delivery named its columns, and not its group."""
+    schema = convert({"schema": layout})["schema"]
+    places = [columns.tolist() for columns in schema.positions.values()]
+    by_group = [
+        (places.index(columns.tolist()), rows, cells) for rows, columns, cells in deliveries
+    ]
+    return filled(schema, given, by_group)
+
 
 #: By old module, the tag of each class that has moved. The others are found where they were.
 NAMES: dict[str, dict[str, Any]] = {
@@ -81,6 +108,12 @@ NAMES: dict[str, dict[str, Any]] = {
     "_learners.training_log": {"Guard": "overlap_guard"},
     "_learners.view": {"Neighbourhoods": "neighbourhoods"},
     "_learners.votes": {"Voter": "voter", "VotingStage": "voting_stage"},
+    "_estimators.acquisition": {
+        "Acquisition": _Acquisition,
+        "AcquisitionError": AcquisitionError,
+        "_filled": _filled,
+    },
+    "_estimators.missing": {"MissingCostlyFeaturesError": MissingCostlyFeaturesError},
     "_estimators.path": {"TwoStageClassifierCV": TwoStageClassifierCV},
     "_legacy": {"_mean_prediction": "mean_of_forests"},
     "metrics": {"_RiskScorer": _RiskScorer},

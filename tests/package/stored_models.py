@@ -14,6 +14,7 @@ import polars as pl
 from public_objects import HAS_TORCH, public_estimators
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
@@ -23,7 +24,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import sklearn_twostage as ts
-from sklearn_twostage import baselines, divergence, neural
+from sklearn_twostage import baselines, divergence, inspection, neural
 from sklearn_twostage.metrics import make_risk_scorer
 
 N = 150
@@ -300,6 +301,54 @@ def answers(model, data):
     if hasattr(model, "binning_table"):
         found["binning_table"] = model.binning_table(0)
     return found
+
+
+def raised(function, *args):
+    try:
+        function(*args)
+    except (ValueError, RuntimeError) as error:
+        return error
+
+
+def acquisitions():
+    """Return what ``acquire`` gives for each kind of table, and the error of one that stops."""
+
+    def serve(model, table, costly):
+        def buy(group, rows):
+            return table[[group]].iloc[rows] if isinstance(table, pd.DataFrame) else costly[rows]
+
+        cheap = table.drop(columns=costly) if isinstance(table, pd.DataFrame) else table
+        return inspection.acquire(model, cheap, buy, explore=0.2, random_state=0)
+
+    def second_test_fails(group, rows):
+        orders.append(group)
+        return PLAIN[group].iloc[rows] if len(orders) == 1 else 1 / 0
+
+    orders, texts = [], list(FRAME["word"] * 2)
+    costly, two = ["z", "w", "flag", "level"], {"kernel": "linear", "alpha": 0.02, "cv": 2}
+    mixed = ts.MultiStageClassifier(0.01, costly_features=costly, cv=2).fit(FRAME, TWO)
+    steps = ts.MultiStageClassifier(0, costly_features=["z", "w"], stage=LogisticRegression())
+    scaled = make_pipeline(StandardScaler().set_output(transform="pandas"), clone(steps))
+    apart = ts.TwoStageClassifier(**two).fit(NUMBERS[:, :2], NUMBERS[:, 2:], TWO)
+    polars = ts.TwoStageClassifier(costly_features=["z", "w"], **two).fit(POLARS, TWO)
+    worded = make_pipeline(CountVectorizer(), ts.TwoStageClassifier(**two)).fit(texts, TWO)
+    return [
+        serve(mixed, FRAME, costly),
+        serve(scaled.fit(PLAIN, TWO), PLAIN, ["z", "w"]),
+        serve(apart, NUMBERS[:, :2], NUMBERS[:, 2:]),
+        serve(polars, POLARS.drop("z", "w"), POLARS["z", "w"]),
+        inspection.acquire(worded, texts, second_test_fails),
+    ], raised(steps.fit(PLAIN, TWO).acquire, PLAIN[["a", "b"]], second_test_fails)
+
+
+def store_acquisitions():
+    """Write some acquisitions and errors, and beside them what they hold as plain data."""
+    done, error = acquisitions()
+    missing = ts.MissingCostlyFeaturesError([2, 5], ["z", "w"])
+    Path("acquisitions.pickle").write_bytes(pickle.dumps((done, error, missing)))
+    names = "predictions", "spend", "bought", "propensity", "table"
+    held = [{name: getattr(one, name) for name in names} for one in (*done, error.acquisition)]
+    Path("held.pickle").write_bytes(pickle.dumps(held))
 
 
 OPAQUE = ("policy_", "scorer_", "stages_")

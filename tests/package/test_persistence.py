@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
 from public_objects import HAS_TORCH, ROOT, public_estimators, public_modules
 from scipy import sparse
 from sklearn.base import clone
@@ -174,6 +175,26 @@ def test_a_loss_module_of_a_release_loads_and_answers_alike(folders, version):
     stored = pickle.loads((folders[version] / "losses.pickle").read_bytes())
     for loaded, new in zip(stored, loss_modules(), strict=True):
         assert loaded.to("meta")(*batch) == new(*batch)
+
+
+def test_an_acquisition_of_a_release_keeps_all_that_was_paid_for(folders):
+    run_release(folders[2], "store_acquisitions()")
+    done, error, missing = pickle.loads((folders[2] / "acquisitions.pickle").read_bytes())
+    assert isinstance(error, ts.AcquisitionError)
+    assert error.acquisition.bought.any()
+    assert (missing.rows.tolist(), missing.groups.tolist()) == ([2, 5], ["z", "w"])
+    again = pickle.dumps([*done, error.acquisition])
+    assert names_in(again) == set()
+    expected = pickle.loads((folders[2] / "held.pickle").read_bytes())
+    for found, held in zip(pickle.loads(again), expected, strict=True):
+        table = held.pop("table")
+        assert type(found.table) is type(table)
+        assert_frame_equal(*(pd.DataFrame(_columns(own)) for own in (found.table, table)))
+        assert_same(vars(found), held, "acquisition")
+
+
+def _columns(table):
+    return table.to_dict(as_series=False) if hasattr(table, "schema") else table
 
 
 @pytest.fixture(scope="module")
