@@ -7,6 +7,7 @@ values would be full of repeats.
 """
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
@@ -15,8 +16,11 @@ from .duplicates import expected_repeats, first_equal_rows
 
 #: A sample that should hold this many pairs of equal rows has none less than once in a thousand.
 _PAIRS = 7.0
-#: A table too small for that many pairs must hold this share of all combinations of its values.
-_FILLED = 0.25
+#: Otherwise a table must hold this share of all combinations of its X, its Z and its y. With fewer
+#: rows than the second number, its weights may then be in any unit.
+_FILLED, _FEW_ROWS = 0.25, 56
+#: So few values are no measurement, even if each occurs once.
+_FEW_VALUES = 4
 #: Shares stand for a sample of this size, and counts for no more than the second.
 _POPULATION_ROWS, _MAX_ROWS = 10_000, 100_000
 #: A cell that is scaled to those sizes keeps enough rows to be in every fold.
@@ -44,12 +48,19 @@ def rows_per_cell(
     if by_class and np.ptp(weight) and not are_shares:
         return None
     counts = _as_counts(weight)
+    are_frequencies = counts is not None or are_shares
     pairs = expected_repeats([*tables, outcomes], np.arange(n_rows)).sum() / 2
     # Rows that differ only in y tell how many would agree in y too. But soft labels, which are
     # neither counts nor shares, list every row of any table once for each class.
-    if (counts is not None or are_shares) and (same := _pairs(outcome) / _pairs(0 * outcome)) < 1:
+    if are_frequencies and (same := _pairs(outcome) / _pairs(0 * outcome)) < 1:
         pairs = max(pairs, _pairs(cell) * same / (1 - same))
-    if pairs < min(_PAIRS, _FILLED * n_rows / 2):
+    # Columns that depend on each other, such as a town and its region, hide repeats from that
+    # estimate. So does a y that has one value a cell, such as the cell's mean.
+    sizes = [len(np.unique(first_equal_rows([table]))) for table in tables if table.shape[1]]
+    y_follows = are_frequencies and len(np.unique(cell)) == n_rows
+    sizes.append(2 if y_follows else len(np.unique(outcome)))
+    is_grid = max(sizes) <= max(n_rows / 2, _FEW_VALUES) and n_rows >= _FILLED * prod(sizes)
+    if pairs < _PAIRS and not (is_grid and (are_frequencies or n_rows < _FEW_ROWS)):
         return None
     if counts is not None and counts.sum() <= _MAX_ROWS:
         return counts.astype(np.intp)

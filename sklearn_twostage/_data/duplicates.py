@@ -22,6 +22,8 @@ _CHANCE_ERRORS = 2.0
 #: A row with more repeats than this, and with over this share of all pairs of equal rows, is a
 #: common state, such as "all zeros". Whatever makes copies makes them of many rows.
 _COMMON_REPEATS, _COMMON_SHARE = 20, 0.25
+#: A column is a measurement if it has more values than this, and than this share of the rows.
+_MANY_VALUES, _MEASURED_SHARE = 50, 0.75
 
 
 def find_duplicates(
@@ -39,7 +41,8 @@ def find_duplicates(
     if (first == alone).all():
         return alone
     distinct, pattern, counts = np.unique(first, return_inverse=True, return_counts=True)
-    expected = expected_repeats([*tables, outcomes], distinct)
+    few = max(_MANY_VALUES, _MEASURED_SHARE * len(distinct))
+    expected = expected_repeats([*tables, outcomes], distinct, few)
     # Among many unlikely repeats a few do happen, as birthdays coincide.
     if len(y) - len(distinct) <= (pairs := expected.sum() / 2) + _CHANCE_ERRORS * np.sqrt(pairs):
         return alone
@@ -93,12 +96,15 @@ def first_equal_rows(tables: Sequence[Table], start: Ints | None = None) -> Ints
     return first
 
 
-def expected_repeats(tables: Sequence[Table], distinct: Ints) -> Floats:
-    """Return how often each distinct row would occur if its cells were independent."""
+def expected_repeats(tables: Sequence[Table], distinct: Ints, few: float = 0) -> Floats:
+    """Return how often each distinct row would occur if its cells were independent.
+
+    In a column with more than ``few`` values, only other rows show that a value can come again.
+    """
     expected = np.full(len(distinct), float(tables[0].shape[0]))
     for column in _columns(tables):
         _, codes, counts = np.unique(column[distinct], return_inverse=True, return_counts=True)
-        expected *= counts[codes] / len(distinct)
+        expected *= (counts[codes] - (len(counts) > few)) / len(distinct)
         if expected.sum() < _CHANCE_REPEATS:
             break
     return expected

@@ -66,3 +66,41 @@ def test_other_weights_are_no_counts():
         (np.tile(measured, (2, 1)), np.repeat([0, 1], 200), np.r_[soft, 1 - soft]),
     ]:
         assert rows_per_cell([table], labels, weight) is None
+
+
+@pytest.mark.parametrize("encode", [pd.get_dummies, lambda rows: rows], ids=["one-hot", "nested"])
+def test_counts_of_columns_that_depend_on_each_other(encode):
+    rng = np.random.default_rng(1)
+    town, z = rng.integers(12, size=1000), rng.integers(2, size=1000)
+    columns = {"town": [f"t{k}" for k in town], "region": town // 3, "size": town**2, "z": z}
+    cells = encode(pd.DataFrame(columns)).assign(y=(town + z) % 2).value_counts().reset_index()
+    table, model = cells.iloc[:, :-2], TwoStageClassifier(costly_features=["z"], random_state=0)
+    assert_array_equal(
+        model.fit(table, cells.y, sample_weight=cells["count"]).predict(table), cells.y
+    )
+
+
+def test_means_of_cells_with_their_sizes():
+    rng = np.random.default_rng(1)
+    town, z = np.indices((12, 2)).reshape(2, -1)
+    table = pd.DataFrame({"town": [f"t{k}" for k in town], "z": z})
+    means, sizes = 3 * z * (town % 2) + rng.normal(0, 0.1, 24), rng.integers(30, 60, 24)
+    model = TwoStageRegressor(0.05, costly_features=["z"], random_state=0)
+    assert_allclose(model.fit(table, means, sample_weight=sizes).predict(table), means, atol=0.3)
+
+
+@pytest.mark.parametrize("n_rows", [40, 400])
+def test_a_measurement_beside_a_flag_is_a_sample_whatever_its_weights(n_rows):
+    rng = np.random.default_rng(1)
+    (flag, y), z = rng.integers(2, size=(2, n_rows)), rng.normal(size=(n_rows, 1))
+    for weight in 0.999 ** np.arange(n_rows), 1.0 * rng.integers(50, 500, n_rows):
+        assert rows_per_cell([flag[:, None], z], y, weight) is None
+
+
+def test_weights_and_copies_are_no_reason_to_buy_noise():
+    rng = np.random.default_rng(1)
+    (flag, y), z = rng.integers(2, size=(2, 400)), rng.normal(size=400)
+    table, copies = np.column_stack([flag, z]), np.repeat(np.arange(400), 4)
+    model = TwoStageClassifier(0.02, costly_features=[1], random_state=0)
+    assert not model.fit(table, y, sample_weight=rng.integers(50, 500, 400)).defer(table).any()
+    assert not model.fit(table[copies], y[copies]).defer(table).any()
