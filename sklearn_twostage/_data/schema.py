@@ -225,7 +225,8 @@ class Schema:
         if not header.width:
             return np.empty((len(rows), 0))
         known = {*(self.table.labels or ()), *(header.labels or ())}
-        result = in_asked_order(without_arrow(result), X, rows, name, known)
+        bought = {label for own in self.costly.values() for label in own.labels or ()}
+        result = in_asked_order(without_arrow(result), X, rows, name, known, bought)
         table = _as_costly_table(only_columns(result, header.labels), name, allow_empty=True)
         if table.shape[0] != len(rows):
             raise ValueError(

@@ -92,7 +92,16 @@ def as_rows(data: Any, name: str) -> Table:
 def without_arrow(data: Any) -> Any:
     """Return an Arrow table or batch as a pandas frame, and anything else as it is."""
     arrow = nw.dependencies.get_pyarrow()
-    return data.to_pandas() if arrow and isinstance(data, arrow.Table | arrow.RecordBatch) else data
+    if not arrow or not isinstance(data, arrow.Table | arrow.RecordBatch):
+        return data
+    frame = data.to_pandas()
+    for name, column in zip(data.schema.names, data.columns, strict=True):
+        # Integers with gaps come as floats, which would round a large one, such as a key.
+        is_cast = column.null_count and arrow.types.is_integer(column.type) and name in frame
+        if is_cast and (frame[name].astype(float).abs() >= 2**53).any(axis=None):
+            kind = "UInt64" if arrow.types.is_unsigned_integer(column.type) else "Int64"
+            frame[name] = nw.dependencies.get_pandas().array(column.to_pylist(), kind)
+    return frame
 
 
 def as_table(data: Any, name: str, *, allow_1d: bool = False, allow_empty: bool = False) -> Table:
