@@ -18,10 +18,11 @@ from sklearn.pipeline import Pipeline
 
 from .._typing import Ints, Table
 from .filling import fill
+from .header import listing
 from .pipelines import Steps, transform, upstream_of
-from .raw_table import raw_positions
+from .raw_table import gap_indicators, raw_positions
 from .schema import Schema
-from .tables import as_table, column_labels, has_any_value, take_columns, take_rows
+from .tables import as_table, column_labels, dense, has_any_value, take_columns, take_rows
 
 #: From the table that a model receives to each group's columns in it, if gaps mean "not bought".
 Locate: TypeAlias = Callable[[Table], Mapping[Any, Ints] | None]
@@ -47,10 +48,10 @@ def transform_keeping_gaps(steps: Steps, X: Table, schema: Schema) -> Table:
 def restore_gaps(X: Table, locate: Locate) -> Table:
     """Return X as it is, unless it comes from a pipeline whose steps have filled in a group."""
     steps: list[tuple[str, Any]] = []
-    for pipeline, raw in _calling_pipelines():
+    for pipeline, raw, is_fit in _calling_pipelines():
         steps = [*upstream_of(pipeline), *steps]
         resamples = any(hasattr(step, "fit_resample") for _, step in pipeline.steps[:-1])
-        X = _restored(steps, raw, X, locate, same_rows=not resamples)
+        X = _restored(steps, raw, X, locate, same_rows=not resamples, is_fit=is_fit)
     return X
 
 
@@ -58,15 +59,15 @@ def restore_gaps(X: Table, locate: Locate) -> Table:
 def gaps_restored(X: Table, locate: Locate) -> Iterator[Table]:
     """Restore the gaps once, for a caller that hands parts of X on to other models."""
     X = restore_gaps(X, locate)
-    token = _handled.set((*_handled.get(), *(pipeline for pipeline, _ in _calling_pipelines())))
+    token = _handled.set((*_handled.get(), *(call[0] for call in _calling_pipelines())))
     try:
         yield X
     finally:
         _handled.reset(token)
 
 
-def _calling_pipelines() -> Iterator[tuple[Pipeline, Table]]:
-    """Yield the pipelines through which this call came, from the inside out, and their input."""
+def _calling_pipelines() -> Iterator[tuple[Pipeline, Table, bool]]:
+    """Yield the calling pipelines from the inside out, their input, and whether they fit."""
 
     def is_ours(frame: Any) -> bool:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
@@ -79,7 +80,7 @@ def _calling_pipelines() -> Iterator[tuple[Pipeline, Table]]:
             pipeline, raw = frame.f_locals.get("self"), frame.f_locals.get("X")
             is_new = isinstance(pipeline, Pipeline) and pipeline not in _handled.get()
             if is_new and _is_table(raw):
-                yield pipeline, raw
+                yield pipeline, raw, frame.f_code.co_name.startswith("fit")
 
 
 def _is_table(raw: Any) -> bool:
@@ -89,16 +90,23 @@ def _is_table(raw: Any) -> bool:
     return isinstance(raw, list | tuple) and len(raw) > 0 and np.ndim(raw[0]) == 1
 
 
-def _restored(steps: Steps, raw: Table, X: Table, locate: Locate, *, same_rows: bool) -> Table:
+def _restored(
+    steps: Steps, raw: Table, X: Table, locate: Locate, *, same_rows: bool, is_fit: bool = False
+) -> Table:
     if not steps or not _is_table(raw):
         return X
     try:
         raw, table = as_table(raw, "X"), as_table(X, "X")
         positions = locate(table) or {}
-        origins = raw_positions(steps, positions, raw, column_labels(table))
-    except (TypeError, ValueError):  # the model names the fault, or the steps mix the columns
+    except (TypeError, ValueError):  # the model names the fault
         return X
-    for name, columns in positions.items():
+    try:
+        origins = raw_positions(steps, positions, raw, column_labels(table))
+    except ValueError:  # the steps give no names, or mix the columns
+        origins = {k: own for k, own in positions.items() if _stay_in_place(steps, raw, table, own)}
+    if is_fit:
+        _refuse_cheap_indicators(steps, raw, table, positions, origins)
+    for name, columns in ((name, positions[name]) for name in origins):
         rows = np.flatnonzero(~has_any_value(take_columns(raw, origins[name])))
         if not len(rows) or not len(columns):
             continue
@@ -113,3 +121,38 @@ def _restored(steps: Steps, raw: Table, X: Table, locate: Locate, *, same_rows: 
                 "stages impute and encode for themselves."
             )
     return X
+
+
+def _stay_in_place(steps: Steps, raw: Table, table: Table, columns: Ints) -> bool:
+    """Tell whether a row lacks these raw columns, and a value there moves just these columns."""
+    if raw.shape[1] != table.shape[1] or not len(columns):
+        return False
+    if not len(lacking := np.flatnonzero(~has_any_value(take_columns(raw, columns)))):
+        return False
+    row, results = take_rows(raw, lacking[:1]), []
+    try:
+        for value in (1.0, 100.0):
+            probe = fill(row, np.array([0]), columns, np.full((1, len(columns)), value))
+            results.append(np.asarray(dense(transform(steps, probe)))[0].astype(str))
+    except Exception:  # a step of the user's may refuse such values in any way
+        return False
+    moved = np.flatnonzero(results[0] != results[1])
+    return len(moved) > 0 and bool(np.isin(moved, columns).all())
+
+
+def _refuse_cheap_indicators(
+    steps: Steps,
+    raw: Table,
+    table: Table,
+    positions: Mapping[Any, Ints],
+    origins: Mapping[Any, Ints],
+) -> None:
+    costly, sources = ({j for own in part.values() for j in own} for part in (positions, origins))
+    marks = gap_indicators(steps, raw, labels := column_labels(table))
+    if leaks := [j for j, source in marks.items() if source in sources and j not in costly]:
+        raise ValueError(
+            f"The columns {listing([labels[j] for j in leaks] if labels else leaks)} mark the gaps "
+            "of costly columns, but count as cheap. They would tell the model what was bought "
+            "before it decides. Pass add_indicator=False, since the stages mark gaps for "
+            "themselves, or name them among costly_features."
+        )

@@ -17,6 +17,9 @@ from .tables import (
     is_frame,
 )
 
+#: What scikit-learn puts before the name of a column whose gaps it marks.
+INDICATOR = "missingindicator_"
+
 
 def locate_costly(
     steps: Steps, schema: Schema, X: Table, costly_features: Any
@@ -88,10 +91,7 @@ def raw_positions(
     """
     if not steps:
         return dict(positions)
-    raw = list(getattr(steps[0][1], "feature_names_in_", [f"x{j}" for j in range(table.shape[1])]))
-    by_name = set(raw) <= set(column_labels(table) or ())  # a ColumnTransformer takes any order
-    position = {name: j for j, name in enumerate(table.columns if by_name else raw)}
-    names = _names_after(steps, raw, labels)
+    position, names = _raw_and_later_names(steps, table, labels)
     origins: dict[Any, Ints] = {}
     for option, columns in positions.items():
         found: list[Any] = (
@@ -105,6 +105,23 @@ def raw_positions(
             )
         origins[option] = np.array(list(dict.fromkeys(found)), dtype=np.intp)
     return origins
+
+
+def gap_indicators(steps: Steps, table: Table, labels: Sequence[Any] | None) -> dict[int, Any]:
+    """Return the raw position of the column whose gaps each indicator after the steps marks."""
+    position, names = _raw_and_later_names(steps, table, labels)
+    named = enumerate(map(str, () if names is None else names))
+    marks = {j: name for j, name in named if INDICATOR in name and name not in position}
+    return {j: _origin(name, position) for j, name in marks.items()}
+
+
+def _raw_and_later_names(
+    steps: Steps, table: Table, labels: Sequence[Any] | None
+) -> tuple[dict[Any, int], Any]:
+    raw = list(getattr(steps[0][1], "feature_names_in_", [f"x{j}" for j in range(table.shape[1])]))
+    by_name = set(raw) <= set(column_labels(table) or ())  # a ColumnTransformer takes any order
+    position = {name: j for j, name in enumerate(table.columns if by_name else raw)}
+    return position, _names_after(steps, raw, labels)
 
 
 def _names_after(steps: Steps, names: Any, labels: Sequence[Any] | None) -> Any:
@@ -121,6 +138,8 @@ def _origin(name: str, position: dict[Any, int]) -> Any:
     """Strip a ColumnTransformer's prefixes and an encoder's suffix until a raw name is left."""
     while name not in position and "__" in name:
         name = name.split("__", 1)[1]
+    if name not in position:
+        name = name.removeprefix(INDICATOR)
     while name not in position and "_" in name:
         name = name.rpartition("_")[0]
     return position.get(name)

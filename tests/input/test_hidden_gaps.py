@@ -9,7 +9,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from sklearn_twostage import (
     BudgetedDeferral,
@@ -110,3 +110,32 @@ def test_lists_of_rows_are_tables_too():
     pipeline = make_pipeline(SimpleImputer(), two_stage(1)).fit(FULL.to_numpy(), Y)
     with pytest.raises(MissingCostlyFeaturesError):
         pipeline.predict(LOG.to_numpy().tolist())
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray])
+def test_a_step_that_gives_no_names_is_seen_through(form):
+    pipeline = make_pipeline(FunctionTransformer(np.nan_to_num), two_stage(1)).fit(form(LOG), Y)
+    assert_allclose(pipeline.predict_proba(form(FULL)), two_stage().fit(LOG, Y).predict_proba(FULL))
+    with pytest.raises(MissingCostlyFeaturesError):
+        pipeline.predict(form(LOG))
+
+
+def test_a_gap_in_a_cheap_column_that_a_step_moves_is_no_missing_result():
+    swap = FunctionTransformer(lambda table: np.nan_to_num(table)[:, ::-1])
+    pipeline = make_pipeline(swap, two_stage(1)).fit(FULL[["z", "x"]].to_numpy(), Y)
+    assert_allclose(pipeline.predict_proba([[3, np.nan]]), pipeline.predict_proba([[3, 0]]))
+
+
+@pytest.mark.parametrize("make", [two_stage, sequence, budget])
+def test_an_indicator_of_what_was_bought_is_no_cheap_column(make):
+    marking = imputer().set_params(add_indicator=True)
+    with pytest.raises(ValueError, match=r"\['missingindicator_z'\] mark the gaps of costly"):
+        make_pipeline(marking, make()).fit(LOG, Y)
+    make_pipeline(marking, make()).fit(FULL.assign(x=FULL.x.mask(LOG.z.isna())), Y)
+
+
+def test_an_indicator_among_the_costly_columns_is_no_result():
+    model = two_stage().set_params(costly_features=["z", "missingindicator_z"])
+    pipeline = make_pipeline(imputer().set_params(add_indicator=True), model).fit(LOG, Y)
+    with pytest.raises(MissingCostlyFeaturesError):
+        pipeline.predict(LOG)
