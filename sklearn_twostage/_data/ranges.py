@@ -21,6 +21,9 @@ _MARGIN = 0.5
 _LEVELS = 20
 #: So many values must be far out, and such a share of those that are not 0, which has no unit.
 _FAR_VALUES, _FAR_SHARE = 5, 0.25
+#: Up to this share of a training column, such as a typo or the code 9999, is left out of its range
+#: if it lies beyond the other values by so many times theirs.
+_WILD_SHARE, _WILD_RANGES = 0.02, 3
 #: A batch is judged by a sample of about this many rows.
 _WATCHED_ROWS = 1000
 
@@ -46,7 +49,7 @@ class Ranges:
             if len(values) >= _TRAINING_VALUES and values.min() < values.max():
                 is_measured = len(np.unique(_some(values))) > _LEVELS
                 least = np.abs(values[values != 0]).min() if is_measured else 0
-                limits[:, j] = values.min(), values.max(), least
+                limits[:, j] = *_usual_range(values), least
         return cls(limits[0], limits[1], limits[2], origin.title)
 
     def warn_if_far(self, table: Table) -> None:
@@ -64,7 +67,7 @@ class Ranges:
             example = np.sort(cells[far[:, j], j])[far[:, j].sum() // 2]
             warn_caller(
                 f"{self.title(j)} holds values such as {example:.4g} in {far[:, j].mean():.0%} of "
-                f"the rows, far from any in fit, which lay between {self.lowest[j]:.4g} and "
+                f"the rows, far from those in fit, which lay between {self.lowest[j]:.4g} and "
                 f"{self.highest[j]:.4g}. Check its unit, or fit on rows like these."
                 + f" The same holds for: {others}{', ...' * (len(columns) > 4)}."
                 * bool(others),
@@ -81,6 +84,19 @@ class Ranges:
         for j in np.flatnonzero(~plain & ~np.isnan(self.lowest)).tolist():
             cells[:, j] = _numbers(table, j)
         return cells
+
+
+def _usual_range(values: Floats) -> tuple[float, float]:
+    ranked = np.sort(values) / 2  # halves, whose differences cannot overflow
+    n_outer = int(_WILD_SHARE * np.count_nonzero(values))
+    kept = [0, len(ranked) - 1]
+    with np.errstate(over="ignore"):
+        for side, own in enumerate((-ranked[::-1], ranked)):
+            last = np.arange(len(own) - 1 - n_outer, len(own) - 1)
+            span = own[last] - own[n_outer]
+            for k in last[(span > 0) & (own[last + 1] - own[last] > _WILD_RANGES * span)][:1]:
+                kept[side] = k if side else len(own) - 1 - k
+    return 2 * ranked[kept[0]], 2 * ranked[kept[1]]
 
 
 def _some(table: Table) -> Table:

@@ -56,3 +56,14 @@ def test_arrays_own_stages_and_quantizers_are_watched_too():
     for ask in own.fit(cells, y).predict, OptimalQuantizer().fit(cells, y).transform:
         with pytest.warns(UserWarning, match="Column 0 of X holds values such as"):
             ask(cells * [1000, 1])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_code_in_fit_does_not_hide_another_unit(sign):
+    table, y = patients(300, 0)
+    table["weight"] *= sign
+    coded = table.assign(weight=table.weight.mask(table.index < 3, sign * 9999))
+    model = MultiStageClassifier(costly_features=["glucose"], random_state=0).fit(coded, y)
+    model.predict(coded)
+    with pytest.warns(UserWarning, match="Column 'weight' of X .* Check its unit"):
+        model.predict(table.assign(weight=2.2 * table.weight))
