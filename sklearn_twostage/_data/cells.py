@@ -14,7 +14,7 @@ Measure: TypeAlias = tuple[Literal["number", "date", "duration"], float]
 
 _MISSING_TEXT = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
 #: What ``astype(str)`` makes of a gap. Nobody declares these as categories on purpose.
-_PRINTED_GAPS = frozenset({"", "nan", "NaN", "<NA>", "NaT"})
+PRINTED_GAPS = frozenset({"", "nan", "NaN", "<NA>", "NaT"})
 _TRUTH = {"false": 0.0, "true": 1.0}
 _DIGITS = r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?"
 _NUMBER = re.compile(rf"{_DIGITS}|[+-]?inf(inity)?", re.IGNORECASE)
@@ -54,7 +54,7 @@ def declared_words(values: np.ndarray, declared: bool) -> frozenset[str]:
     """Return the categories of a categorical type, such as "NA", that plain text takes for gaps."""
     cells = set(values.tolist()) if declared else ()
     words = {cell.strip() for cell in cells if isinstance(cell, str) and is_missing(cell)}
-    return frozenset(words - _PRINTED_GAPS)
+    return frozenset(words - PRINTED_GAPS)
 
 
 def is_null(cell: Any) -> bool:

@@ -10,9 +10,10 @@ from sklearn.exceptions import DataConversionWarning
 
 from .._typing import Floats, Ints, Table
 from .arrays import as_floats
-from .cells import is_null
+from .cells import PRINTED_GAPS, is_null
 from .header import listing
 from .input_warnings import warn_if_classes_are_alike
+from .spellings import respellings
 from .tables import as_array, is_pandas
 from .warn import warn_caller
 
@@ -180,6 +181,11 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
             "At least two classes are needed."
         )
     warn_if_classes_are_alike(classes)
+    if gaps := [label for label in classes.tolist() if label in PRINTED_GAPS]:
+        warn_caller(
+            f"y holds {listing(gaps)}, which is learned as a class. If it is one, give it a name. "
+            f"If those rows have no label: {_UNLABELLED}"
+        )
     return classes, codes
 
 
@@ -201,6 +207,8 @@ def label_codes(labels: np.ndarray, classes: np.ndarray) -> Ints:
     """Return each label's position in ``classes``, or -1 for a class not seen in fit."""
     distinct, inverse = np.unique(labels, return_inverse=True)
     position = {label: code for code, label in enumerate(classes.tolist())}
+    if unknown := [label for label in distinct.tolist() if label not in position]:
+        position |= {label: position[usual] for label, usual in respellings(unknown, position)}
     codes = np.array([position.get(label, -1) for label in distinct.tolist()])
     if (codes < 0).all() and isinstance(distinct[0], str) != isinstance(classes[0], str):
         raise ValueError(

@@ -2,7 +2,8 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 #: In shorter names the case often is the meaning, as in the genotypes "AA" and "Aa".
 _WORD_LETTERS = 3
@@ -58,3 +59,13 @@ class Speller:
             if found := {self.usual[known] for known in index.get(key(name), ())}:
                 return found.pop() if len(found) == 1 else None
         return None
+
+
+def respellings(labels: Iterable[Any], classes: Iterable[Any]) -> Iterator[tuple[str, str]]:
+    """Yield each label with the one class that it respells, if the classes are words."""
+    names = {name: name for name in classes if isinstance(name, str)}
+    if any(sum(map(str.isalpha, name)) >= _WORD_LETTERS for name in names):
+        speller = Speller(names)
+        for label in labels:
+            if isinstance(label, str) and (usual := speller(label)) is not None:
+                yield label, usual

@@ -164,8 +164,11 @@ def test_labels_that_look_alike_or_match_no_class_are_named(model):
     with warns_once("'no' differs from 'no '"):
         make().fit(TABLE, np.where(np.arange(N) % 7, words, "no "))
     fitted = make().fit(TABLE, words)
-    with warns_once("'No' differs from 'no'"):
-        fitted.score(TABLE[:1], ["No"])
+    assert fitted.score(TABLE, np.char.title(words)) == fitted.score(TABLE, words)
+    with warns_once("'nó' differs from 'no'"):
+        fitted.score(TABLE[:1], ["nó"])
+    with warns_once("y holds [''], which is learned as a class"):
+        make().fit(TABLE, np.where(np.arange(N) % 7, words, ""))
     with warns_once("'No' differs from 'no'"):
         two_stage_risk(["No", "yes"], ["no", "yes"], [False, False], c=0.1)
     with warns_once("the labels [2], which match none of the classes"):
