@@ -17,6 +17,8 @@ _ROUNDING = 1e-6
 #: Of the purchases that were certain, this share may have come back empty. If the caller tells what
 #: was paid for, only the second share may have failed.
 _EMPTY, _FAILED = 0.5, 0.05
+#: Purchases contradict their chances if they are off by this factor and so many standard errors.
+_FACTOR, _ERRORS = 2.0, 5.0
 
 
 def read_propensity(propensity: Any, X: Table, groups: Sequence[Any]) -> Floats | None:
@@ -94,6 +96,32 @@ def check_certain_purchases(
             + " If those results came back empty, pass bought too."
             * (paid is None)
         )
+
+
+def check_number_of_purchases(
+    propensities: Floats, has: Bools, tried: Bools, weight: Floats, groups: Sequence[Any]
+) -> None:
+    """Raise if far more or far fewer rows have a group than its chances allow.
+
+    A purchase at a chance of p stands for 1 / p rows. ``tried`` includes those that taught nothing.
+    """
+    weight = weight / weight.max()
+    for group, chance in enumerate(propensities.T):
+        drawn = (chance > 0) & (chance < 1)
+        inverse = weight[drawn] / np.maximum(chance[drawn], _ROUNDING)
+        got, paid = has[drawn, group], tried[drawn, group]
+        error = _ERRORS * np.sqrt(inverse @ (weight[drawn] + got * inverse))
+        too_many = inverse @ got > max(_FACTOR * weight.sum(), weight.sum() + error)
+        # A later step's chance may be meant for only the rows that came so far.
+        is_first = tried[:, group].sum() == tried.sum(axis=0).max()
+        too_few = is_first and inverse @ paid < (total := weight[drawn].sum()) / _FACTOR**2
+        if (too_many and not has[:, group].all()) or (too_few and inverse @ paid < total - error):
+            raise ValueError(
+                f"propensity contradicts the log: of the {drawn.sum()} rows whose chance of "
+                f"{groups[group]!r} is between 0 and 1, {paid.sum()} have it, which is far too "
+                f"{'many' if too_many else 'few'} for those chances. Pass the chance that each row "
+                "had of being bought, whether it was or not, or None to have it estimated."
+            )
 
 
 def check_gaps_were_bought(

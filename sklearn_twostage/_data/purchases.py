@@ -5,7 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._typing import Bools, Floats, Table
-from .propensity import check_certain_purchases, check_gaps_were_bought, check_propensity
+from .propensity import (
+    check_certain_purchases,
+    check_gaps_were_bought,
+    check_number_of_purchases,
+    check_propensity,
+)
 from .schema import Schema
 from .tables import has_any_value
 
@@ -20,6 +25,7 @@ def read_purchases(
     paid: Bools | None,
     propensities: Floats | None,
     kept: Bools,
+    weight: Floats,
 ) -> tuple[Bools, Floats | None]:
     """Return the groups that each row can teach, and the checked propensities.
 
@@ -40,6 +46,8 @@ def read_purchases(
         check_certain_purchases(propensities, called, paid, schema.groups)
         if schema.empty_is_result and y.ndim == 1 and paid is None:
             check_gaps_were_bought(propensities, dict(enumerate(costly)), schema.groups)
+        tried = called if paid is None else called | paid
+        check_number_of_purchases(propensities, has, tried, weight, schema.groups)
     return has, propensities
 
 

@@ -171,7 +171,7 @@ def read_training_data(
     task, codes = task_reader.make_task(labels, cheap, weight)
     check_sizes(task, [cheap, *costly])
     duplicates = find_duplicates([cheap, *costly], codes, groups)
-    has, propensities = read_purchases(schema, costly, codes, paid, propensities, kept)
+    has, propensities = read_purchases(schema, costly, codes, paid, propensities, kept, weight)
     if codes.ndim == 1 and (bare := has.sum(axis=1) == 0).any() and not bare.all():
         duplicates = join_bare_copies(duplicates, find_duplicates([cheap], codes, groups), bare)
     has = np.column_stack([np.ones(len(codes), dtype=bool), has])

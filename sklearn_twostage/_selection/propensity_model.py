@@ -18,6 +18,8 @@ from .._typing import Bools, Floats, Ints, Matrix
 
 #: Test levels. A needless correction for y costs little, so its test is the more lenient one.
 _OUTCOME_LEVEL, _LEVEL = 0.01, 0.001
+#: At this level, known propensities are taken not to describe the rows that lack a group.
+_MISFIT_LEVEL = 1e-6
 #: The models learn from at most this many rows, and nothing is inferred from fewer than the least.
 _MAX_ROWS, _LEAST_ROWS = 20_000, 20
 #: With many classes, only this many of them are crossed with the columns.
@@ -93,7 +95,10 @@ class Records:
         possible = (known >= _KNOWN_PROPENSITY) & (
             known < 1
         )  # 1 may be a placeholder for "unknown"
-        if possible[~has].all():
+        # Many logs hold the chance of what was done, which for a row without the group is 1 minus
+        # its propensity. Such values are no evidence, and give themselves away.
+        surprise = (has - known)[:, None] * np.column_stack([known, 1 - known])
+        if possible[~has].all() and not (np.ptp(known) and self._rejects(surprise, _MISFIT_LEVEL)):
             return self._read_off(known)
         choice = self._infer(has)
         on_outcome = choice.on_outcome

@@ -277,3 +277,18 @@ def test_chances_may_be_named_and_unknown_where_nothing_was_bought():
     first, second = (sequence().fit(table, y, propensity=told) for told in (chance, named))
     new = two_tests(300, seed=1)[0]
     assert_array_equal(first.predict_proba(new), second.predict_proba(new))
+
+
+def test_the_chance_of_what_was_done_serves_as_well():
+    done = np.where(np.isnan(TABLE[:, 1]), 1 - CHANCE, CHANCE)
+    assert second_stage_error(quick().fit(TABLE, Y, propensity=done)) < 0.025
+
+
+@pytest.mark.parametrize(
+    ("chance", "amount"),
+    [(0.02, "many"), (np.where(np.isnan(TABLE[:, 1]), CHANCE, 1), "few")],
+    ids=["the rate of exploring", "1 where bought"],
+)
+def test_chances_that_cannot_have_led_to_the_log_are_refused(chance, amount):
+    with pytest.raises(ValueError, match=f"propensity contradicts the log.* far too {amount}"):
+        quick().fit(TABLE, Y, propensity=chance)
