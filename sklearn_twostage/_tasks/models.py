@@ -23,6 +23,8 @@ _FEW_GAPS = 0.1
 #: A loss is wild if it lies beyond the others by this many times their range. That range leaves out
 #: a handful at the top and this share at the bottom, and takes at least so many losses to tell.
 _WILD, _HANDFUL, _TOO_LOW, _LEAST_LOSSES = 3.0, 3, 0.02, 100
+#: Such values stand for a failed grading more often than for a disaster, so more may be wild.
+_CODES = (99, 999, 9999, 99999)
 
 
 @stored("models")
@@ -106,11 +108,16 @@ def _without_wild_losses(y: Floats, names: list[Any]) -> Floats:
     Rare disasters are what a router is for, so only a handful may be too high. No answer is many
     times better than a good one, so more may be too low.
     """
-    losses = np.sort(y[~np.isnan(y)])
+    is_code = np.isin(np.abs(y), _CODES)
+    losses = np.sort(y[~np.isnan(y) & ~(is_code & (is_code.sum() <= _FEW_GAPS * (y == y).sum()))])
     if len(losses) < _LEAST_LOSSES:
         return y
     low, high = losses[max(int(_TOO_LOW * len(losses)), _HANDFUL)], losses[-1 - _HANDFUL]
     wild = (y < low - _WILD * (high - low)) | (y > high + _WILD * (high - low))
+    # Where many losses share the last value, the scale ends there, and less is needed to be off it.
+    for end, outside in (low, y <= 2 * low - high), (high, y >= 2 * high - low):
+        if (losses == end).mean() >= _TOO_LOW and outside.sum() <= _HANDFUL:
+            wild |= outside
     if low == high or not wild.any():
         return y
     low, high = np.nanmin(usual := y[~wild]), np.nanmax(usual)

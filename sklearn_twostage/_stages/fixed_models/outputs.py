@@ -14,7 +14,7 @@ from ..._data.cells import as_category, measure
 from ..._data.columns import ColumnReader
 from ..._data.input_warnings import MIN_ROWS
 from ..._data.kinds import distinct_cells
-from ..._data.tables import Origin, column_values, dense, take_columns
+from ..._data.tables import Origin, column_labels, column_values, dense, take_columns
 from ..._data.warn import warn_caller
 from ..._storage.codec import stored
 from ..._typing import Bools, Floats, Ints, Table
@@ -40,7 +40,7 @@ _N_BESIDE = 4
 _MARKUP = re.compile(r"\\(boxed|text|mathrm)|\\(?=[$%()\[\]])|[{}]")
 _WRAPPING = re.compile(r"^[\s*_`\"'“‘(\[$]+|[\s*_`\"'”’)\].!:$]+$")  # noqa: RUF001
 _AMOUNT = re.compile(
-    r"(?P<minus>-)?(?:[$€£¥₹]|[A-Z]{3} )? ?(?P<late_minus>-)?"
+    r"(?P<minus>-)?(?:[A-Z]{0,2}\$|[€£¥₹]|[A-Z]{3} )? ?(?P<late_minus>-)?"
     r"(?P<number>(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?: ?/ ?(?P<divisor>[1-9]\d*))?"
     r"(?: ?[%°$€£¥₹]|(?: [^\W\d]+){1,2})?"
 )
@@ -86,6 +86,8 @@ class Answer(NamedTuple):
     columns: tuple[int, ...]  # of several, the highest stands for the answer
     cut: float | None = None  # a single score means class 1 above this
     bare: bool = False  # whether a cell's quotes, markup, currency and unit are left out
+    classes: tuple[float, ...] = ()  # the fingerprints of the scores' names, if those count
+    top_only: bool = False  # whether a gap among scores means that it was too low to be listed
 
     @property
     def implied(self) -> bool:
@@ -94,11 +96,23 @@ class Answer(NamedTuple):
     def scores(self, numbers: Floats) -> Floats:
         """Return a column for each class, given the numbers in ``columns``."""
         scores = np.clip(numbers, -_LARGEST, _LARGEST)
+        if self.top_only:
+            gaps = np.isnan(scores)
+            scores[gaps & ~gaps.all(axis=1, keepdims=True)] = -_LARGEST
         return scores if self.cut is None else np.hstack([np.full_like(scores, self.cut), scores])
 
+    def highest(self, scores: Floats) -> Floats:
+        answers = np.array(self.classes or range(scores.shape[1]))[scores.argmax(axis=1)]
+        return np.where(np.isnan(scores).any(axis=1), np.nan, answers)
 
-def _highest(scores: Floats) -> Floats:
-    return np.where(np.isnan(scores).any(axis=1), np.nan, scores.argmax(axis=1))
+
+def _named_classes(labels: Sequence[Any]) -> tuple[float, ...]:
+    """Return the fingerprints of what tells names apart, as "cat" does in "small_cat_score"."""
+    words = [re.split(r"([\W_]+)", str(label)) for label in labels]
+    for end in (0, -1):
+        while min(map(len, words)) > 1 and len({own[end] for own in words}) == 1:
+            words = [own[:-1] if end else own[1:] for own in words]
+    return tuple(_fingerprint("".join(own)) for own in words)
 
 
 def _candidates(table: Table) -> dict[Answer, Floats]:
@@ -119,10 +133,17 @@ def _candidates(table: Table) -> dict[Answer, Floats]:
         # A probability, a logit, or one of these for each class.
         values = np.column_stack([prints[j] for j in run])
         is_probability = not ((values < 0) | (values > 1)).any()
-        answer = Answer(run, None if len(run) > 1 else 0.5 * is_probability)
-        highest = _highest(answer.scores(values))
+        gaps = np.isnan(values)
+        top_only = bool((gaps.any(axis=1) & ~gaps.all(axis=1)).any())
+        answer = Answer(run, None if len(run) > 1 else 0.5 * is_probability, top_only=top_only)
+        highest = answer.highest(scores := answer.scores(values))
         if np.isin([0, len(run) - 1], highest).all() or run == tuple(fractional):
             found[answer] = highest
+            # Another model may list the classes in another order, or answer with their names.
+            if len(run) > 1 and (labels := column_labels(table)):
+                named = answer._replace(classes=_named_classes([labels[j] for j in run]))
+                if named.classes != tuple(range(len(run))):
+                    found[named] = named.highest(scores)
     return found
 
 
@@ -149,6 +170,8 @@ def find_answers(tables: Sequence[Table], losses: Floats) -> list[Answer | None]
             gap = np.fmin(losses[:, a], losses[:, b])
         for (i, mine), (j, theirs) in product(candidates[a].items(), candidates[b].items()):
             if i.implied and j.implied and max(len(i.columns), 2) != max(len(j.columns), 2):
+                continue
+            if i.classes and j.classes and set(i.classes) != set(j.classes):
                 continue
             known = ~np.isnan(gap + (mine + theirs if is_one_sided else 0))
             agree, own = (mine == theirs)[known], gap[known]
@@ -238,7 +261,7 @@ class OutputReader:
         if self.answer is not None and self.answer.implied:
             scores = self.answer.scores(cells[:, self.answer.columns])
             lead = np.diff(np.sort(scores, axis=1)[:, -2:])  # which serves as the confidence
-            return _highest(scores), np.hstack([cells, lead])
+            return self.answer.highest(scores), np.hstack([cells, lead])
         if self.answer is not None:
             values = column_values(table, self.answer.columns[0])[0]
             answer = fingerprints(values, bare=self.answer.bare)

@@ -97,7 +97,9 @@ def _predict_loss(estimator: Any, query: Table) -> Floats:
     return np.ravel(estimator.predict(query))
 
 
-def _fit_each(template: Any, query: Table, losses: Floats, weights: Floats) -> _OwnEstimators:
+def _fit_each(
+    template: Any, query: Table, losses: Floats, weights: Floats, groups: Any
+) -> _OwnEstimators:
     estimators = []
     for loss, weight in zip(losses.T, weights.T, strict=True):
         rows = np.flatnonzero(weight)
@@ -105,8 +107,8 @@ def _fit_each(template: Any, query: Table, losses: Floats, weights: Floats) -> _
             estimators.append(float(loss[rows].max(initial=0)))
             continue
         relative = weight[rows] / weight[rows].mean() if np.ptp(weight[rows]) else None
-        part = take_rows(query, rows)
-        estimators.append(fit_weighted(clone(template), part, loss[rows], relative))
+        part, own = take_rows(query, rows), None if groups is None else groups[rows]
+        estimators.append(fit_weighted(clone(template), part, loss[rows], relative, groups=own))
     return _OwnEstimators(estimators, types_of(query))
 
 
@@ -118,21 +120,26 @@ class PriorFit:
         # The small constants keep the log-odds finite for a model that is always right.
         self.mean = ((weights * self.losses).sum(axis=0) + 0.005) / (weights.sum(axis=0) + 0.01)
 
-    def _held_out(self, fit: Callable[..., Any], table: Table, n_jobs: int | None = 1) -> Floats:
+    def _held_out(
+        self, fit: Callable[..., Any], table: Table, *by_row: Any, n_jobs: int | None = 1
+    ) -> Floats:
         held_out = np.tile(self.mean, (len(self.losses), 1))
+        parts = table, self.losses, self.weights, *by_row
         jobs = [
-            partial(fit, take_rows(table, train), self.losses[train], self.weights[train])
+            partial(fit, *(None if part is None else take_rows(part, train) for part in parts))
             for train, _ in self.folds
         ]
         for fitted, (_, test) in zip(run_jobs(jobs, n_jobs), self.folds, strict=True):
             held_out[test] = fitted(take_rows(table, test))
         return held_out
 
-    def of_estimator(self, template: Any, query: Table, n_jobs: int | None) -> tuple[Prior, Floats]:
+    def of_estimator(
+        self, template: Any, query: Table, n_jobs: int | None, groups: np.ndarray | None = None
+    ) -> tuple[Prior, Floats]:
         """Fit the user's estimator on the raw query."""
         fit = partial(_fit_each, template)
-        prior = Prior(self.mean, fit(query, self.losses, self.weights))
-        return prior, prior.log_odds(self._held_out(fit, query, n_jobs))
+        prior = Prior(self.mean, fit(query, self.losses, self.weights, groups))
+        return prior, prior.log_odds(self._held_out(fit, query, groups, n_jobs=n_jobs))
 
     def of_ridge(self, encoder: Encoder | None, columns: Matrix, seed: int) -> tuple[Prior, Floats]:
         """Fit a ridge on the encoded query, with a kernel if that does better."""
