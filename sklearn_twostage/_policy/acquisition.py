@@ -84,6 +84,7 @@ class Acquisition:
         charged : float or array-like of shape (n_rows,), default=None
             The real bill of each of `rows`, such as a price by tokens, or 0 for a miss. It takes
             the place of the group's list price in ``spend``, and counts towards ``max_spend``.
+            A pandas Series is matched by its index, so it may be a column of `cells`.
         """
         with self._lock:
             self._receive(group, rows, cells, charged, "cells")
@@ -99,7 +100,10 @@ class Acquisition:
             )
         if len(rows):
             delivery = self._book.table.check(number, rows, cells, name)
-            self._book.receive(delivery, np.broadcast_to(bills, rows.shape)[np.argsort(rows)])
+            bills = np.broadcast_to(bills, rows.shape)
+            if np.ptp(bills) > 0:
+                bills = self._book.table.match_bills(bills, charged, rows, cells)
+            self._book.receive(delivery, bills[np.argsort(rows)])
 
     @warns_once
     def fail(self, group: Any, rows: Any) -> None:
@@ -110,10 +114,14 @@ class Acquisition:
         group : str
             The group's name.
         rows : array-like of int
-            Positions in X. These rows find another way, or stop.
+            Positions in X. These rows find another way, or stop. Cells of theirs that could not be
+            read are dropped.
         """
         with self._lock:
-            self._book.fail(*self._read_order(group, rows))
+            number, rows = self._read_order(group, rows)
+            if self._book.unreadable[rows, number].any():
+                vars(self).pop("_made", None)
+            self._book.fail(number, rows)
 
     def _read_order(self, group: Any, rows: Any) -> tuple[int, Ints]:
         book = self._book

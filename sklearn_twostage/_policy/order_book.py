@@ -1,5 +1,6 @@
 """The orders of one acquisition: which are wanted, which are open, and how each ended."""
 
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -52,6 +53,8 @@ class OrderBook:
     def __init__(self, table: ServedTable, ledger: Ledger) -> None:
         self.table, self.policy = table, table.policy
         self.ledger, self.trace = ledger, ledger.trace
+        #: The results in hand that the stages can use.
+        self.held = np.zeros_like(ledger.in_hand)
 
     @classmethod
     def open(
@@ -86,7 +89,7 @@ class OrderBook:
 
     def _show_table(self) -> Bools:
         """Show the stages the results in hand, and tell which of them they can use."""
-        in_hand, usable = self.ledger.in_hand, np.zeros_like(self.ledger.in_hand)
+        in_hand, usable = self.ledger.in_hand, self.held
         for group in np.flatnonzero(in_hand.any(axis=0) & self.policy.trained).tolist():
             rows = np.flatnonzero(in_hand[:, group])
             usable[rows, group] = self.table.show(self.table.from_table(group, rows))
@@ -105,13 +108,52 @@ class OrderBook:
     def _decide(self, rows: Ints) -> None:
         """Set what each of these rows wants next, unless it waits for an order."""
         rows, exploration = rows[~self.ledger.pending[rows].any(axis=1)], self.ledger.exploration
-        if exploration is None:
-            self.batch.advance(self.trace, rows)
-            return
         # A row explores only once its policy has stopped, so that can't change its answer.
-        own = rows[~exploration.planned[rows]]
-        self.batch.advance(self.trace, own)
-        self._explore(exploration, own[self.trace.wish[own] < 0], rows)
+        own = rows if exploration is None else rows[~exploration.planned[rows]]
+        if self.policy.one_purchase and len(self.policy.groups) > 1 and self.held[own].any():
+            self._advance_among_options(own)
+        else:
+            self.batch.advance(self.trace, own)
+        if exploration is not None:
+            self._explore(exploration, own[self.trace.wish[own] < 0], rows)
+
+    def _advance_among_options(self, rows: Ints) -> None:
+        """Advance rows whose stages each read one option, and some of which hold results.
+
+        Those are options that cost nothing. A row goes by the best of them, unless it has bought
+        nothing yet and another is worth more than that even after its price.
+        """
+        trace = self.trace
+        trace.has[rows] &= ~self.held[rows]
+        holders = rows[self.held[rows].any(axis=1) & ~trace.has[rows].any(axis=1)]
+        held, worth = self.held[holders], self._worth(holders)
+        own = np.where(held, worth.clip(np.finfo(float).min), -np.inf)
+        best = own.argmax(axis=1)[:, None] == np.arange(held.shape[1])
+        buys = np.where(trace.closed[holders], -np.inf, worth).max(axis=1) > own.max(axis=1).clip(0)
+        buys &= ~(trace.bought[holders] & held).any(axis=1)
+        trace.has[holders] = best & ~buys[:, None]
+        self.batch.advance(trace, rows)
+        trace.has[holders] = best
+        self._answer(holders[buys])
+
+    def _worth(self, rows: Ints) -> Floats:
+        """Return each group's net saving at the first step, if the results in hand were free."""
+        worth, free = np.full(self.held[rows].shape, -np.inf), copy(self.batch)
+        if len(rows):
+            free.prices, free.bills = (
+                replace(prices, own=prices.own * ~self.held) for prices in (free.prices, free.bills)
+            )
+            step = free.step(0, rows, self.trace)
+            worth[:, step.groups] = step.net
+        return worth
+
+    def _answer(self, rows: Ints) -> None:
+        """Update some rows' answers from what they have, and leave their plans as they are."""
+        if len(rows):
+            trace, exploration = deepcopy(replace(self.trace, visits=[])), self.ledger.exploration
+            trace.has[:] &= True if exploration is None else ~exploration.drawn
+            self.batch.advance(trace, rows)
+            self.trace.output[rows] = trace.output[rows]
 
     def _explore(self, exploration: Exploration, stopped: Ints, rows: Ints) -> None:
         trace, prices, terms = self.trace, self.batch.prices, self.policy.price_list.terms
@@ -128,6 +170,11 @@ class OrderBook:
     def wanted(self) -> Ints:
         """The group that each row would order now, or -1."""
         return np.where(self.ledger.pending.any(axis=1), -1, self.trace.wish)
+
+    @property
+    def unreadable(self) -> Bools:
+        """The orders that stay open because their cells could not be read."""
+        return self.ledger.pending & self.trace.bought
 
     def order(self) -> dict[int, Ints]:
         for group, rows in (orders := by_group(self.wanted)).items():
@@ -163,7 +210,26 @@ class OrderBook:
         if len(rows := np.sort(rows[~ledger.failed[rows, group]])):
             ledger.failed[rows, group] = trace.closed[rows, group] = True
             ledger.pending[rows, group] = False
+            self._send_back(group, rows[trace.bought[rows, group]])
             self._decide(rows)
+
+    def _send_back(self, group: int, rows: Ints) -> None:
+        """Forget the unreadable cells that came for some rows, and their bills."""
+        if not len(rows):
+            return
+        kept = []
+        for own in self.ledger.deliveries:
+            if own.group == group and len(left := np.flatnonzero(~np.isin(own.rows, rows))):
+                kept.append(Delivery(group, own.rows[left], take_rows(own.cells, left)))
+            elif own.group != group:
+                kept.append(own)
+        self.ledger.deliveries, self.trace.bought[rows, group] = kept, False
+        self._charge(group, rows, np.nan)
+
+    def _charge(self, group: int, rows: Ints, bills: Floats | float) -> None:
+        charged, listed = self.ledger.charged, self.batch.bills.own
+        charged[rows, group] = bills
+        self.trace.surcharge[rows] = np.nansum(charged[rows] - listed[rows], axis=1)
 
     def receive(self, delivery: Delivery, charged: Floats) -> None:
         """Enter a delivery and its bills. If a stage can't read it, its orders stay open."""
@@ -176,14 +242,17 @@ class OrderBook:
             rows, cells = rows[new], take_rows(cells, np.flatnonzero(new))
         # What was paid for is recorded first, whatever it turns out to hold.
         ledger.deliveries.append(delivery := Delivery(group, rows, cells))
-        ledger.charged[rows, group] = charged[new]
+        # A correction without a bill keeps the one that came with the unreadable cells.
+        charged = np.where(np.isnan(charged[new]), ledger.charged[rows, group], charged[new])
+        self._charge(group, rows, charged)
         trace.bought[rows, group] = trace.closed[rows, group] = True
-        trace.surcharge[rows] = np.nansum(ledger.charged[rows] - self.batch.bills.own[rows], axis=1)
+        late = rows[ledger.failed[rows, group]]
         ledger.pending[rows, group] = ledger.failed[rows, group] = False
         try:
             if self.policy.trained[group]:
                 trace.has[rows, group] = self.table.show(delivery)
             self._decide(rows)
+            self._answer(late)  # they may wait for another order by now, or explore
         except BaseException:
             ledger.pending[rows, group], trace.has[rows, group] = True, False
             raise

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.alignment import in_asked_order
 from .._data.filling import fill
 from .._data.header import Header, listing
 from .._data.input_warnings import by_spelling, respelled
@@ -21,18 +22,24 @@ from .._data.single_table import (
     unframed,
 )
 from .._data.tables import (
+    as_frame,
     as_rows,
     as_table,
     column_labels,
+    column_values,
     copy_of,
+    is_frame,
+    is_pandas,
     join,
+    library_of,
     only_columns,
     take_columns,
     take_rows,
+    without_arrow,
 )
 from .._stages.user_estimators import as_input_of, text_reader
 from .._storage.codec import stored
-from .._typing import Bools, Ints, Table
+from .._typing import Bools, Floats, Ints, Table
 from .batch import Batch
 from .policy import Policy
 
@@ -100,8 +107,8 @@ class ServedTable:
             and not (steps or self.transforms_costly)
             and unframed(self.schema, self.given)
         ):
-            cheap, self.held, as_frame = quick
-            purchased = PurchasedCells(own, cheap, {}, owner, as_frame)
+            cheap, self.held, framed = quick
+            purchased = PurchasedCells(own, cheap, {}, owner, framed)
             self.cheap = purchased.cheap
             return purchased
         self.cheap, self.held = cells_held(self.schema, self.given, owner)
@@ -133,6 +140,30 @@ class ServedTable:
         in_order = (order == np.arange(len(rows))).all()
         return Delivery(group, rows[order], copy_of(cells if in_order else take_rows(cells, order)))
 
+    def match_bills(self, bills: Floats, charged: Any, rows: Ints, result: Any) -> Floats:
+        """Put ``bills``, the numbers of ``charged``, in the order of ``rows``, as the cells are."""
+        if is_pandas(charged):
+            is_own = is_pandas(result) and result.index.equals(charged.index)
+            return bills[self._places(result if is_own else charged, rows, "charged")]
+        if (bills[self._places(result, rows, "cells")] != bills).any():
+            raise ValueError(
+                "cells lists its rows in another order than rows does, so charged may follow "
+                "either. Put all three in one order, or pass charged as a pandas Series with the "
+                "index of cells."
+            )
+        return bills
+
+    def _places(self, result: Any, rows: Ints, name: str) -> Ints:
+        """Return where a result has each of ``rows``, going by its key or its index."""
+        places, result = np.arange(len(rows)), without_arrow(result)
+        if is_pandas(result) and result.ndim == 1:
+            result = result.to_frame().iloc[:, :0]
+        if not is_frame(result) or len(result.shape) == 1:
+            return places
+        numbered = join(result, as_frame(library_of(result), places[:, None], "place in delivery"))
+        found = in_asked_order(numbered, self.X, rows, name, self.schema.table.labels or ())
+        return column_values(found, found.shape[1] - 1)[0].astype(np.intp)
+
     def show(self, delivery: Delivery) -> Bools:
         """Let the stages read a delivery. Tell for which of its rows they can answer from it."""
         assert self.batch is not None
@@ -152,6 +183,8 @@ class ServedTable:
             return copy_of(self.X)
         table = filled(self.schema, self.given, deliveries)
         labels = () if self.is_text else column_labels(self.X) or ()
+        if labels and not is_frame(table):  # a polars frame can't have rows without columns
+            table = as_frame(library_of(self.X), table, self.schema.table.labels or "x")
         if others := [label for label in labels if label not in table.columns]:
             table = join(only_columns(self.X, others), table)
             return only_columns(table, list(dict.fromkeys([*labels, *table.columns])))

@@ -271,3 +271,84 @@ def test_single_rows_explore_as_often_as_their_log_says(model):
     runs = [model.acquire(row, Lab(NEW), explore=0.5, random_state=0) for _ in range(40)]
     assert {run.propensity[0, 2] for run in runs} == {0.5}
     assert 0 < sum(run.bought[0, 2] for run in runs) < 40
+
+
+@pytest.mark.parametrize("by", ["key", "index", "own index"])
+def test_bills_in_the_sources_own_order_reach_their_rows(model, by):
+    run, rows = first_order(model, CHEAP.assign(patient=CHEAP.index))
+    bills = np.linspace(0.01, 0.02, len(rows))
+    found = cells("blood", rows).assign(bill=bills).sort_index()
+    if by == "key":
+        found = found.rename_axis("patient").reset_index()
+    run.receive(
+        "blood", rows, cells("blood", rows) if by == "own index" else found, charged=found.bill
+    )
+    assert_allclose(run.spend[rows], bills)
+
+
+def test_bills_that_may_follow_either_order_are_refused(model):
+    run, rows = first_order(model, CHEAP.assign(patient=CHEAP.index))
+    bills = np.linspace(0.01, 0.02, len(rows))
+    found = pl.from_pandas(cells("blood", rows).assign(bill=bills, patient=CHEAP.index[rows]))
+    with pytest.raises(ValueError, match="charged may follow either"):
+        run.receive("blood", rows, found.reverse(), charged=found.reverse()["bill"])
+    assert not run.bought.any()
+    run.receive("blood", rows, found, charged=found["bill"])
+    assert_allclose(run.spend[rows], bills)
+
+
+def test_unreadable_cells_keep_their_bill_if_corrected_and_lose_it_if_they_fail(model):
+    run, rows = first_order(model)
+    with pytest.raises(ValueError, match="'<5'"):
+        run.receive("blood", rows, cells("blood", rows).assign(salt="<5"), charged=0.3)
+    run.receive("blood", rows[:5], cells("blood", rows[:5]))
+    assert (run.table.salt.iloc[rows[5:]] == "<5").all()
+    run.fail("blood", rows[5:])
+    assert_allclose(run.spend[rows], 0.3 * (np.arange(len(rows)) < 5))
+    assert_array_equal(run.table.salt.notna(), run.bought[:, 0])
+    assert model.acquire(pickle.loads(pickle.dumps(run)), Lab(NEW)).finished
+
+
+@pytest.mark.parametrize("explore", [0, 1])
+def test_a_result_that_comes_after_its_order_failed_counts_at_once(model, explore):
+    run, rows = first_order(model, explore=explore, random_state=0)
+    run.fail("blood", rows)
+    run.order()
+    pending = run.pending
+    assert pending[rows].any()
+    run.receive("blood", rows, cells("blood", rows))
+    assert_allclose(run.probabilities[rows], model.start(run.table).probabilities[rows])
+    assert_array_equal(run.pending, pending)
+
+
+def test_among_options_a_row_goes_by_its_best_result_and_may_buy_a_better_one():
+    groups = {name: GROUPS[name] for name in ("swab", "blood")}  # the useless one comes first
+    model = TwoStageClassifier(0.01, costly_features=groups, random_state=0)
+    model.fit(TRAIN.drop(columns="shadow"), Y)
+    table, y = ward(1000, 3)
+
+    def risk(*held):
+        done = model.acquire(table[["age", *held]], Lab(table, groups))
+        again = model.start(done.table, bought=done.bought)
+        assert again.finished
+        assert_array_equal(again.predictions, done.predictions)
+        return np.mean(done.predictions != y) + done.spend.mean()
+
+    assert risk("germ") < risk() + 0.01
+    assert risk("germ", "iron", "salt") < risk("iron", "salt") + 0.01 < risk() + 0.01
+    waiting = model.start(table[["age", "germ"]])
+    assert_array_equal(list(waiting.order()), ["blood"])
+    alone = model.start(table[["age", "germ"]], unavailable="blood")
+    assert_allclose(waiting.probabilities, alone.probabilities)
+
+
+def test_a_polars_frame_may_hold_nothing_but_a_key():
+    losses = 1.0 * (TRAIN[["iron", "shadow"]] > 0).ne(Y == "ill", axis=0)
+    groups = {"iron": ["iron"], "shadow": ["shadow", "germ"]}
+    router = ModelRouter(0.01, costly_features=groups, random_state=0)
+    router.fit(TRAIN[["iron", "shadow", "germ"]], losses)
+    done = router.acquire(pl.DataFrame({"query": range(len(NEW))}), Lab(NEW, groups))
+    assert done.table.columns == ["query", "iron", "shadow", "germ"]
+    assert done.table["iron"].dtype == pl.Float64
+    assert_allclose(done.table["iron"].to_numpy(), NEW.iron.where(done.bought[:, 0]))
+    assert_array_equal(router.start(done.table).predictions, done.predictions)
