@@ -162,6 +162,16 @@ def test_names_stay_text(run):
     assert {"a'b", "c`d", *odd.values()} <= names
 
 
+@NEW_GAPS
+def test_a_column_may_be_named_like_a_part_of_the_query(run):
+    odd, data = {"age": "card_step_", "marker": "CARD__total0_", "size": "t"}, GUIDELINE
+    for name, new in odd.items():
+        data = data.replace(f'"{name}"', json.dumps(new))
+    card = MultiStageScorecard.from_dict(json.loads(data))
+    table = served(100, 7)[1].rename(columns=odd)
+    assert run(card, table) == in_python(card, table)
+
+
 def one_column(column, conditions):
     """A card with a class for each set of the conditions that a cell may meet."""
     classes = list(range(2 ** len(conditions)))

@@ -29,10 +29,6 @@ _INLINING = ("postgres", "sqlite")
 _SUBSTITUTING = ("databricks", "hive", "spark", "spark2")
 
 
-def _own(name: str) -> Sql:
-    return exp.column(f"card_{name}_")
-
-
 def _literal(value: Any) -> Sql:
     if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e15):
         # Without an exponent it would be a decimal, which may convert to the next float.
@@ -69,6 +65,16 @@ class _Query:
 
     def __init__(self, card: Card, tariff: Tariff, dialect: str) -> None:
         self.card, self.tariff, self.dialect = card, tariff, dialect
+        self.prefix = "card_"
+        while any(column.name.lower().startswith(self.prefix) for column in card.columns):
+            self.prefix += "_"
+
+    def own(self, name: str) -> Sql:
+        """A working column. None of the card's columns has its name."""
+        return exp.column(f"{self.prefix}{name}_")
+
+    def aliased(self, layer: Mapping[str, Sql]) -> list[Sql]:
+        return [exp.Alias(this=sql, alias=self.own(name).this) for name, sql in layer.items()]
 
     def raw(self, name: str) -> Sql:
         return exp.Column(this=exp.Identifier(this=name, quoted=True), table=exp.to_identifier("t"))
@@ -108,7 +114,7 @@ class _Query:
         ).neq(0)
 
     def holds(self, condition: Condition) -> Sql:
-        cell, column = _own(f"cell{condition.column}"), self.card.columns[condition.column]
+        cell, column = self.own(f"cell{condition.column}"), self.card.columns[condition.column]
         if condition.op in _COMPARISONS:
             return _COMPARISONS[condition.op](this=cell, expression=_literal(condition.value))
         if condition.op in ("missing", "present"):
@@ -148,11 +154,11 @@ class _Query:
 
     def step(self) -> dict[str, Sql]:
         last = len(self.card.order)
-        return {"step": _case([(_own(f"held{k + 1}").eq(0), k) for k in range(last)], last)}
+        return {"step": _case([(self.own(f"held{k + 1}").eq(0), k) for k in range(last)], last)}
 
     def totals(self) -> dict[str, Sql]:
         lines = [
-            (exp.and_(_own("step") >= k, *map(self.holds, conditions)), points)
+            (exp.and_(self.own("step") >= k, *map(self.holds, conditions)), points)
             for k, step in enumerate(self.card.steps)
             for conditions, points in [((), step.base), *step.rules]
         ]
@@ -167,24 +173,35 @@ class _Query:
         card, n = self.card, len(self.card.classes)
         if isinstance(first := card.steps[0].verdict, Thresholds):
             cuts = [step.verdict.answer_from for step in card.steps]  # type: ignore[union-attr]
-            above = (_own("step").eq(k).and_(_own("total0") >= cut) for k, cut in enumerate(cuts))
+            above = (
+                self.own("step").eq(k).and_(self.own("total0") >= cut) for k, cut in enumerate(cuts)
+            )
             return {"answer": _case([(exp.or_(*above), first.points_for)], 1 - first.points_for)}
         leads = (
-            (exp.and_(*(_own(f"total{c}") >= _own(f"total{d}") for d in range(c + 1, n))), c)
+            (
+                exp.and_(
+                    *(self.own(f"total{c}") >= self.own(f"total{d}") for d in range(c + 1, n))
+                ),
+                c,
+            )
             for c in range(n - 1)
         )
         return {"answer": _case(leads, n - 1)}
 
     def stops(self, step: int) -> Sql:
         if isinstance(verdict := self.card.steps[step].verdict, Thresholds):
-            ways = [] if verdict.stop_up_to is None else [_own("total0") <= verdict.stop_up_to]
-            ways += [] if verdict.stop_from is None else [_own("total0") >= verdict.stop_from]
+            ways = [] if verdict.stop_up_to is None else [self.own("total0") <= verdict.stop_up_to]
+            ways += [] if verdict.stop_from is None else [self.own("total0") >= verdict.stop_from]
         else:
             classes = range(len(self.card.classes))
             ways = [
                 exp.and_(
-                    _own("answer").eq(c),
-                    *(_own(f"total{c}") - _own(f"total{d}") >= lead for d in classes if d != c),
+                    self.own("answer").eq(c),
+                    *(
+                        self.own(f"total{c}") - self.own(f"total{d}") >= lead
+                        for d in classes
+                        if d != c
+                    ),
                 )
                 for c, lead in enumerate(verdict.stop_at_lead)
                 if lead is not None
@@ -196,18 +213,18 @@ class _Query:
         if not all(isinstance(name, int) for name in names):
             names = list(map(str, names))
         goes = (
-            exp.and_(_own("step").eq(k), _own(f"open{k + 1}").eq(1), exp.not_(self.stops(k)))
+            exp.and_(
+                self.own("step").eq(k), self.own(f"open{k + 1}").eq(1), exp.not_(self.stops(k))
+            )
             for k in range(len(names))
         )
         return {"order": _case(zip(goes, names, strict=True))}
 
     def outputs(self) -> list[Sql]:
-        labels = _case((_own("answer").eq(c), label) for c, label in enumerate(self.card.classes))
-        return [_own("order"), _case([(_own("order").is_(exp.null()), labels)])]
-
-
-def _aliased(layer: Mapping[str, Sql]) -> list[Sql]:
-    return [exp.Alias(this=sql, alias=_own(name).this) for name, sql in layer.items()]
+        labels = _case(
+            (self.own("answer").eq(c), label) for c, label in enumerate(self.card.classes)
+        )
+        return [self.own("order"), _case([(self.own("order").is_(exp.null()), labels)])]
 
 
 def _table(table: str | Sequence[str]) -> Sql:
@@ -241,14 +258,14 @@ def to_sql(
     cells = query.cells(bought, closed) or {"none": exp.convert(0)}
     layers = [cells, query.step(), query.totals(), query.answer(), query.order()]
     is_flat = dialect in _STAR_EXCEPT
-    inner = exp.select(*[exp.Star()] * is_flat, *_aliased(cells))
+    inner = exp.select(*[exp.Star()] * is_flat, *query.aliased(cells))
     inner = inner.from_(_table(table)) if is_flat else inner
     for k, layer in enumerate(layers[1:]):
         inner = inner.limit(1) if dialect in _INLINING else inner
-        inner = exp.select(exp.Star(), *_aliased(layer)).from_(inner.subquery(f"s{k}"))
+        inner = exp.select(exp.Star(), *query.aliased(layer)).from_(inner.subquery(f"s{k}"))
     outputs, source = query.outputs(), inner.subquery("card")
     if is_flat:
-        working = [_own(name) for layer in layers for name in layer]
+        working = [query.own(name) for layer in layers for name in layer]
         select = exp.select(exp.Star(except_=working)).from_(source)
     else:
         outputs = [exp.select(output).from_(source.copy()).subquery() for output in outputs]
