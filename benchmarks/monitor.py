@@ -57,10 +57,12 @@ class Service:
             return (self.y - done.predictions) ** 2 + done.spend
         return self.costs[self.y, done.predictions] + done.spend
 
+    def split(self, rng):
+        return np.split(rng.permutation(len(self.y)), [min(REFERENCE, len(self.y) // 2)])
+
     def monitor(self, rng):
         """Return a monitor with a new reference, and the rows that are left."""
-        size = min(REFERENCE, len(self.y) // 2)
-        reference, rest = np.split(rng.permutation(len(self.y)), [size])
+        reference, rest = self.split(rng)
         return Monitor(self.model).fit(self.X.iloc[reference], self.y[reference]), rest
 
 
@@ -105,8 +107,7 @@ def simulate(service, n_batches):
     rng, found, risks = np.random.default_rng(0), defaultdict(list), service.row_risks()
     costly = {*service.groups, *(c for own in service.groups.values() for c in own)}
     for turn in range(n_batches):
-        if turn % 5 == 0:
-            monitor, rest = service.monitor(rng)
+        monitor, rest = service.monitor(rng)
         for _ in range(3):
             rows = rng.choice(rest, BATCH, replace=False)
             batch = service.X.iloc[rows]
@@ -129,7 +130,17 @@ def simulate(service, n_batches):
         error = abs(report.expected_risk / truth - 1)
         found["Its risk: within 10%"].append(error <= 0.1)
         found["Its risk: mean error"].append(error)
-        found["The same from its 500 labels"].append(abs(risks[rows].mean() / truth - 1))
+        found["Its risk: bias"].append(report.expected_risk / truth - 1)
+        many = np.random.default_rng(turn).choice(rest, 10 * BATCH, p=chance / chance.sum())
+        error = abs(monitor.check(service.X.iloc[many]).expected_risk / truth - 1)
+        found["Mean error with 5,000 rows a batch"].append(error)
+        found["Mean error of the batch's labels"].append(abs(risks[rows].mean() / truth - 1))
+    # Even if nothing changes and all labels are known, a reference differs from the other rows.
+    for _ in range(1000):
+        reference, rest = service.split(rng)
+        error = abs(risks[reference].mean() / risks[rest].mean() - 1)
+        found["Reference's labels: within 10%"].append(error <= 0.1)
+        found["Reference's labels: mean error"].append(error)
     return {name: f"{np.mean(values):.1%}" for name, values in found.items()}
 
 

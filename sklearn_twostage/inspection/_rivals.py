@@ -93,6 +93,11 @@ class Rivals:
         given = _decisions(model, predictions[known])
         decision = np.full(model.n_rows, given[0])
         decision[known] = given
+        if model.task.must_buy and len(rows := np.flatnonzero(known)[~bought[known, given]]):
+            raise ValueError(
+                f"In the rows {listing(rows)} it answers with a model that it has not called. "
+                "Mark that model in bought."
+            )
         cost = model.task.cost(model.truth, decision)
         known &= ~np.isnan(cost)
         values = np.column_stack([cost, model.charges.spend(bought)])

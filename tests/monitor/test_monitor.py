@@ -30,6 +30,7 @@ from watched_models import (
 )
 
 from sklearn_twostage import (
+    AcquisitionError,
     BudgetedDeferral,
     GroupUnavailable,
     GuaranteedRecall,
@@ -402,3 +403,32 @@ def test_a_result_in_hand_that_decides_who_buys_an_earlier_test_raises_no_alarm(
     assert 0.02 < done.bought[:, 0].mean() < 0.6
     report = watcher.check(done)
     assert (report.alarms, report.unjudged) == ([], ["quick"])
+
+
+def test_the_correction_in_another_population_is_unbiased_and_its_error_is_honest():
+    model = two_stage().fit(*ward(1500, 100))
+
+    def noisy(n, seed, age=0.0):
+        table, ill = ward(n, seed, age=age)
+        return table, ill ^ (np.random.default_rng(seed + 99).random(n) < 0.07)
+
+    batch, ill = noisy(20_000, 0, age=1.0)
+    reports = [Monitor(model).fit(*noisy(2000, seed)).check(batch[:4000]) for seed in range(1, 13)]
+    risks = np.array([report.expected_risk for report in reports])
+    assert risks.mean() == pytest.approx(1 - model.score(batch, ill), rel=0.06)
+    assert 0.5 < np.mean([report.standard_error for report in reports]) / risks.std(ddof=1) < 2
+
+
+def test_a_blank_label_is_not_in_yet_unless_it_is_a_class():
+    table, ill = ward(600, 100)
+    labels = np.where(ill, "A", "NA")
+    own = Monitor(two_stage().fit(table, labels)).fit(ward(300, 1)[0])
+    report = own.check(table, np.where(np.arange(600) < 100, labels, ""))
+    assert (report.n_labelled, report.alarms) == (100, [])
+
+
+def test_a_source_whose_results_cannot_be_read_is_named():
+    table, _ = ward(400, 2)
+    with pytest.raises(AcquisitionError) as caught:
+        sequence().acquire(table[CHEAP], lambda _, rows: table.assign(size="8 mm").iloc[rows])
+    assert subjects(monitor().check(caught.value.acquisition)) == ["scan"]

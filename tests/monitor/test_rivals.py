@@ -122,6 +122,9 @@ def test_rivals_of_a_regressor_and_a_router():
     found = compare_policies(router(), log, losses, rivals=rivals).policies
     expected = np.where(unsure, losses.large + 0.25, losses.small).mean() + 0.01
     assert (found["threshold"].risk, found["same"].excess) == pytest.approx((expected, 0))
+    unpaid = {"free": lambda log: (threshold(log)[0], {"small": True})}
+    with pytest.raises(ValueError, match="a model that it has not called"):
+        compare_policies(router(), log, losses, rivals=unpaid)
 
 
 def test_a_function_in_z_is_called_once_and_no_rival_changes_the_table():

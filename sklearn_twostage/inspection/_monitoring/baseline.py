@@ -87,18 +87,21 @@ class Baseline:
         # counts. Two constants that differ have the variance of one odd row among them.
         variance = np.maximum(self.variance, long_run_variance(residuals, clusters))
         variance = np.maximum(variance, residuals.mean(axis=0) ** 2 / n_rows + 1e-12)
-        leverage, n_clusters = self.leverage(basis), len(np.unique(clusters))
+        leverage, n_clusters = sum(self.leverage(basis)), len(np.unique(clusters))
         error = np.sqrt(variance * (1 / n_rows + leverage))
         degrees = max(min(n_clusters, self.n_clusters) - 1, 1)
         sizes = n_clusters, self.n_clusters / self.n_rows / leverage
         return Comparison(scores.mean(axis=0), expected.mean(axis=0), error, degrees, *sizes)
 
-    def leverage(self, basis: Floats) -> float:
-        """Return the squared error of the mean prediction for some rows, over a row's variance."""
+    def leverage(self, basis: Floats) -> tuple[float, float]:
+        """Return the squared error of the mean prediction for some rows, over a row's variance.
+
+        One part is the reference's sampling noise, and the other allows for what the basis misses.
+        """
         shift = basis.mean(axis=0) - self.centre
         distance = self.n_rows * float(shift @ self.inverse @ shift)
         by_chance = self.n_parameters * (1 / len(basis) + 1 / self.n_rows)
-        return (1 + distance) / self.n_rows + _MISFIT**2 * max(distance - by_chance, 0)
+        return (1 + distance) / self.n_rows, _MISFIT**2 * max(distance - by_chance, 0)
 
 
 def long_run_variance(values: Floats, clusters: Ints) -> Floats:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data.cells import is_null
+from ..._data.cells import is_missing
 from ..._data.checks import check_aligned
 from ..._data.losses import read_losses
 from ..._data.tables import as_array, missing_cells, take_rows
@@ -38,7 +38,8 @@ def error_costs(served: Served, y: Any) -> Floats:
     if labels.ndim != 1:
         raise ValueError(f"y must have one label for each row, got shape {labels.shape}.")
     check_aligned(served.aligned, y, len(labels), "y")
-    if len(rows := np.flatnonzero([not is_null(label) for label in labels.tolist()])):
+    words = set() if task.classes is None else {str(own).strip() for own in task.classes.tolist()}
+    if len(rows := np.flatnonzero([not is_missing(label, words) for label in labels.tolist()])):
         truth = task.code(task.read_y(labels[rows], np.empty((len(rows), 0))))
         missing[rows] = task.take(rows).cost(truth, decision[rows])
     return missing
@@ -97,11 +98,12 @@ class Calibration:
     def correction(self, rows: Outcomes) -> tuple[float, float]:
         """Return what to add to the rows' mean expected cost, and its standard error.
 
-        It is shrunk as far as it may be noise, since the model's word is evidence too.
+        It is shrunk as far as it may be sampling noise, since the model's word is evidence too.
+        What the basis misses is no reason to shrink: the model's word misses that as well.
         """
         basis = _basis(self.cheap, self.quantiles, rows.sample())
         found = float(self.baseline.predict(basis).mean())
-        noise = float(self.baseline.variance[0]) * self.baseline.leverage(basis)
+        noise = float(self.baseline.variance[0]) * self.baseline.leverage(basis)[0]
         return found**3 / (found**2 + noise) if found else 0.0, noise**0.5
 
     def compare(self, rows: Outcomes) -> Comparison:

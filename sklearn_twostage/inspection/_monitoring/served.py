@@ -59,8 +59,8 @@ class Served:
         refused, unknown = np.zeros_like(held), np.zeros_like(held)
         if actual is not None:
             trace = actual.trace
-            refused = trace.closed & ~trace.bought & ~held
-            unknown = ~trace.closed & ~held | actual.ledger.pending
+            refused = trace.closed & ~trace.bought & ~held | actual.unreadable
+            unknown = (~trace.closed & ~held | actual.ledger.pending) & ~refused
         book = _serve_again(table, refused)
         turn = book.trace.paths()
         if actual is not None:
