@@ -161,7 +161,9 @@ class ServedTable:
         if not is_frame(result) or len(result.shape) == 1:
             return places
         numbered = join(result, as_frame(library_of(result), places[:, None], "place in delivery"))
-        found = in_asked_order(numbered, self.X, rows, name, self.schema.table.labels or ())
+        bought = {label for own in self.schema.costly.values() for label in own.labels or ()}
+        known = {*(self.schema.table.labels or ()), *bought}
+        found = in_asked_order(numbered, self.X, rows, name, known, bought)
         return column_values(found, found.shape[1] - 1)[0].astype(np.intp)
 
     def show(self, delivery: Delivery) -> Bools:
