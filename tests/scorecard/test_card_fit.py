@@ -224,3 +224,22 @@ def test_a_card_without_cheap_columns_starts_with_a_test():
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_thresholds_keep_a_margin_from_a_few_dear_cases():
+    """Cut just below the lowest of 20 cases, a card does no better than calling all rows cases."""
+
+    def table(n_rows, share, seed):
+        rng = np.random.default_rng(seed)
+        y = 1 * rng.permutation(np.arange(n_rows) < share * n_rows)
+        return rng.normal(size=(n_rows, 3)) + np.outer(y, [2, 2, 3]), y
+
+    card = MultiStageScorecard(
+        {1: 0.05, 2: 0.1}, costly_features=[1, 2], cost_matrix=[[0, 1], [2000, 0]], random_state=0
+    )
+    new, y = table(40_000, 0.5, 99)
+    weight = np.where(y, 0.005, 0.995)
+    scores = [
+        card.fit(*table(4000, 0.005, k)).score(new, y, sample_weight=weight) for k in range(4)
+    ]
+    assert 1 - np.mean(scores) < 0.8 * 0.995

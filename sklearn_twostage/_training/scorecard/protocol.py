@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..._stages.scorecard.card import lead_of
-from ..._typing import Floats
+from ..._typing import Floats, Ints
 from .conditions import Block
 from .points import PointModel, Problem, Term
 from .stopping import Chain, Reading, Stops
@@ -48,6 +48,7 @@ class Rows:
     regret: Floats  # of each [true, predicted] pair
     weight_at: Callable[[Order], Floats]  # for learning from these groups
     mass_at: Callable[[Order], Floats]  # for judging them; see ``Chain``
+    copies: Ints  # for each class, the blurred copies that stand for one of its rows
 
     @cached_property
     def stakes(self) -> Floats:
@@ -61,7 +62,9 @@ class Rows:
         mass = self.proba * self.stakes
         target = np.ascontiguousarray((mass / mass.sum(axis=1, keepdims=True)).T)
         # Stakes add no evidence: at even odds they raise the gradient's variance by their mean.
-        return target[1:] if len(target) == 2 else target, mass.sum(axis=1) / self.stakes.mean()
+        # Blurred copies steady it, though less than as many new rows would.
+        noise = np.mean(self.stakes / np.sqrt(self.copies))
+        return target[1:] if len(target) == 2 else target, mass.sum(axis=1) / noise
 
     def problem(self, known_from: dict[int, int], weight: Sequence[Floats]) -> Problem:
         return Problem(self.blocks, known_from, self.tilted[0], np.array(weight) * self.tilted[1])

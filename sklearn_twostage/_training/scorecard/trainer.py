@@ -20,6 +20,7 @@ from ..._tasks.classes import Classes, softmax
 from ..._typing import Bools, Floats, Ints
 from ..fit import Trained
 from ..stage_learner import StageLearner
+from .blurring import blurred, copies_of
 from .conditions import Block
 from .protocol import Order, ProtocolSearch, Rows
 from .rounding import card_steps, whole_points
@@ -65,7 +66,12 @@ class CardTrainer:
         self.card, self.progress, data = card, teacher.progress, teacher.data
         complete = np.asarray(data.bought[:, 1:][:, data.trained].all(axis=1))
         drawn = sample_rows(data.y, _MAX_ROWS, teacher.seed, apart=complete)
-        sample, factor = np.flatnonzero(drawn), _sampling_weights(data.y, drawn, complete)
+        self.task: Classes = data.task  # type: ignore[assignment]
+        rows, rng = np.flatnonzero(drawn), np.random.default_rng(teacher.seed)
+        by_class = copies_of(data.y[rows], self.task.regret)
+        copies = by_class[data.y[rows]]
+        sample = np.repeat(rows, copies)
+        factor = np.repeat(_sampling_weights(data.y, drawn, complete) / copies, copies)
         proba, duplicates = _targets(data, teacher)[sample], data.duplicates[sample]
 
         @cache
@@ -85,14 +91,15 @@ class CardTrainer:
         # Categories are ordered by their share of the commonest class.
         common, blocks = proba[:, (mass_at(()) @ proba).argmax()], []
         for number, (origin, places) in enumerate(blocks_of(data, card)):
-            table, weight = take_rows(origin.table, sample), weight_at((number - 1,)[:number])
-            cells = {
-                j: read_cells(table, k, card.columns[j])
-                for k, j in enumerate(places)
-                if card.columns[j].kind != "other"
-            }
+            table, weight = take_rows(origin.table, rows), weight_at((number - 1,)[:number])
+            known, cells = weight[copies.cumsum() - 1] > 0, {}
+            for k, j in enumerate(places):
+                if (column := card.columns[j]).kind == "number":
+                    own = read_cells(table, k, column)
+                    cells[j] = blurred(own, data.y[rows], known, copies, rng)
+                elif column.kind != "other":
+                    cells[j] = np.repeat(read_cells(table, k, column), copies)
             blocks.append(Block.of(cells, card.columns, signs, weight, common))
-        self.task: Classes = data.task  # type: ignore[assignment]
         self.rows = Rows(
             blocks,
             proba,
@@ -100,6 +107,7 @@ class CardTrainer:
             self.task.regret,
             weight_at,
             mass_at,
+            by_class,
         )
         requires = read_order(data.log, data.terms.requires) if data.log else data.terms.requires
         self.search = ProtocolSearch(self.rows, requires, max_rules)
