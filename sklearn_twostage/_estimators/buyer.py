@@ -167,8 +167,9 @@ class Buyer:
     def next_purchase(self, X: Table, *, bought: Any = None, unavailable: Any = None) -> np.ndarray:
         """Tell what each row should buy next, given what it holds.
 
-        These are the first orders of :meth:`start`. Mark every earlier order in `bought`. Caps,
-        fees and budgets go by that, and a group that came back empty is otherwise asked for again.
+        These are the first orders of :meth:`start`. Mark every earlier order in `bought`, or else a
+        group that came back empty is asked for again. Without `bought`, the results on a row's
+        usual path are taken for earlier orders, and count towards caps, fees and budgets.
 
         Parameters
         ----------

@@ -304,7 +304,13 @@ def book_of(acquisition: Acquisition) -> OrderBook:
 
 
 def next_purchase(policy: Policy, X: Table, **options: Any) -> np.ndarray:
-    return np.fromiter([*policy.groups, None], dtype=object)[open_book(policy, X, **options).wanted]
+    book, terms = open_book(policy, X, **options), policy.price_list.terms
+    bill_matters = policy.rules or terms.fees or terms.cap < np.inf
+    if bill_matters and options.get("bought") is None and book.ledger.in_hand.any():
+        # Earlier calls ordered these, so they count towards caps, fees and budgets.
+        options["bought"] = book.usual_path().bought & book.ledger.in_hand
+        book = open_book(policy, X, **options)
+    return np.fromiter([*policy.groups, None], dtype=object)[book.wanted]
 
 
 def acquire(

@@ -67,7 +67,7 @@ class OrderBook:
             return book
         ledger.in_hand, trace.bought[:] = table.in_hand() | marked, marked
         trace.closed[:], trace.has[:] = ledger.in_hand | unavailable, book._show_table()
-        if explore:
+        if explore and marked.shape[1]:
             ledger.exploration = Exploration.draw(explore, seed, table.cheap, book._unasked())
         book._decide(np.arange(table.n_rows))
         return book
@@ -97,13 +97,17 @@ class OrderBook:
 
     def _unasked(self) -> Bools:
         """Tell what was paid for already, though the policy's own path does not lead to it."""
-        batch, has, paid = self.batch, self.trace.has, self.trace.bought
-        if not paid.any():
+        if not (paid := self.trace.bought).any():
             return paid.copy()
-        path = walk(
+        path = self.usual_path()
+        return paid & ~path.bought & (path.lacking < 0)[:, None]
+
+    def usual_path(self) -> Trace:
+        """Replay the policy on the results that the rows have."""
+        batch, has = self.batch, self.trace.has
+        return walk(
             batch.start(), self.policy.graph, batch.step, lambda g, rows: has[rows, g], False
         )
-        return paid & ~path.bought & (path.lacking < 0)[:, None]
 
     def _decide(self, rows: Ints) -> None:
         """Set what each of these rows wants next, unless it waits for an order."""

@@ -352,3 +352,23 @@ def test_a_polars_frame_may_hold_nothing_but_a_key():
     assert done.table["iron"].dtype == pl.Float64
     assert_allclose(done.table["iron"].to_numpy(), NEW.iron.where(done.bought[:, 0]))
     assert_array_equal(router.start(done.table).predictions, done.predictions)
+
+
+@pytest.mark.parametrize("kind", ["sequence", "terms", "router", "budget", "share"])
+def test_a_loop_of_next_purchase_buys_what_the_policy_does_without_being_told(models, kind):
+    share = BudgetedDeferral(FrozenEstimator(models["sequence"]), 0.3)
+    model = share.fit(TRAIN) if kind == "share" else models[kind]
+    waiting, ordered = NEW.mask(np.tile(NEW.columns != "age", (len(NEW), 1))), 0
+    while set(wanted := model.next_purchase(waiting)) != {None}:
+        ordered += wanted[:, None] == np.array(model.groups_, dtype=object)
+        for group, columns in GROUPS.items():
+            waiting.loc[wanted == group, columns] = NEW.loc[wanted == group, columns]
+    assert_array_equal(ordered, model.purchases(NEW))
+    assert_array_equal(model.predict(waiting), model.predict(NEW))
+
+
+def test_exploring_with_nothing_to_buy():
+    with pytest.warns(TwoStageWarning, match="No costly features"):
+        model = TwoStageClassifier(random_state=0).fit(TRAIN, Y)
+    done = model.acquire(NEW, cells, explore=0.05)
+    assert_array_equal(done.predictions, model.predict(NEW))
