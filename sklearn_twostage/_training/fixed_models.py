@@ -57,7 +57,8 @@ class PanelLearner(StageLearner):
             _check_stage(template, data)
             if is_classifier(template):  # which can't learn from estimated losses
                 fit = PriorFit(data.y, weights * ~np.isnan(data.y), self.folds)
-            prior = fit.of_estimator(seeded_clone(template, self.seed), data.cheap, self.n_jobs)
+            template = seeded_clone(template, self.seed)
+            prior = fit.of_estimator(template, data.cheap, self.n_jobs, data.cv_groups)
         return Panels(prior, readers, outputs, losses, weights, self.folds)
 
     @cached_property

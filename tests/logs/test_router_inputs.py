@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_twostage import ModelRouter
 
@@ -64,3 +66,12 @@ def test_a_slip_off_the_scale_and_a_code_for_no_grade_are_drawn_in(clean, n_cell
     seen = LOSSES.assign(small=LOSSES.small.mask(LOSSES.index < n_cells, value))
     with pytest.warns(UserWarning, match=r"The losses of \['small'\] hold"):
         assert risk(seen) < clean + 0.01
+
+
+def test_a_stage_that_splits_by_groups_gets_them():
+    query = pd.DataFrame({"length": np.random.default_rng(0).normal(size=400)})
+    losses = pd.DataFrame({"small": 1.0 * (query.length > 0), "large": 0.0})
+    search = GridSearchCV(DecisionTreeRegressor(), {"max_depth": [1, 2]}, cv=GroupKFold(2))
+    router = ModelRouter({"small": 0.01, "large": 0.3}, stage=search, random_state=0)
+    router.fit(query, losses, groups=np.arange(400) // 4)
+    assert np.mean((router.predict(query) == "large") == losses.small) > 0.97
