@@ -286,7 +286,7 @@ class MultiStageScorecard(Probabilities, Learner, ClassifierMixin, VersionedEsti
     ) -> str:
         """Write the card as a query that agrees with :meth:`next_purchase` and :meth:`acquire`.
 
-        It needs sqlglot: ``pip install sklearn-twostage[sql]``.
+        It needs sqlglot: ``pip install sqlglot``.
 
         Parameters
         ----------
@@ -309,7 +309,7 @@ class MultiStageScorecard(Probabilities, Learner, ClassifierMixin, VersionedEsti
         """
         card, groups = fitted(self, "_card_"), self.groups_
         if not find_spec("sqlglot"):
-            raise ImportError("to_sql needs sqlglot: pip install sklearn-twostage[sql]")
+            raise ImportError("to_sql needs sqlglot: pip install sqlglot")
         from .._stages.scorecard.sql import to_sql
 
         paid, closed = _marks({} if bought is None else bought, "bought", groups), {}

@@ -39,9 +39,9 @@ def reads_one_table(policy: Policy, costly_features: Any) -> bool:
 def check_pipeline(estimator: Any, X: Table, *, costly_features: Any = None) -> None:
     """Raise if a pipeline hides cells that were not bought, or leaks them into cheap columns.
 
-    Both faults are silent otherwise. After an imputer or an encoder, the model takes a row
-    that was never bought for a bought one. After a step that mixes columns, the first stage
-    and the router use costly features without paying. The check blanks and shuffles the
+    A model blanks what an imputer or an encoder made up only if the pipeline itself calls it, so
+    gaps are safest left alone. After a step that mixes columns, the first stage and the router use
+    costly features without paying, and nothing else tells. The check blanks and shuffles the
     costly columns of up to 1,000 rows, and watches what reaches the model.
 
     Parameters

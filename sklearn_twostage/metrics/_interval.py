@@ -75,10 +75,6 @@ class Draws:
     copies: Ints
     clusters: Ints
 
-    @classmethod
-    def independent(cls, weight: Floats) -> "Draws":
-        return cls(weight, np.arange(len(weight)), np.arange(len(weight)))
-
     def take(self, rows: Any) -> "Draws":
         return Draws(self.weight[rows], self.copies[rows], self.clusters[rows])
 

@@ -8,8 +8,8 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError(
         "sklearn_twostage.neural needs PyTorch. Install it with "
-        "`pip install torch`, or with the package's extra: "
-        '`pip install "sklearn-twostage[torch]"`.',
+        "`pip install torch`, or in a clone with the package's extra: "
+        '`pip install ".[torch]"`.',
         name="torch",
     ) from error
 

@@ -18,7 +18,9 @@ VISITS = COPIES + 1e-9 * np.random.default_rng(0).normal(size=COPIES.shape)
 
 @pytest.mark.parametrize(("k", "n"), [(0, 25), (1, 25), (3, 300), (150, 300), (25, 25)])
 def test_a_share_gets_clopper_and_pearsons_interval(k, n):
-    _, *ends = Draws.independent(np.ones(n)).interval(1.0 * (np.arange(n) < k), (0, 1), 0.95)
+    _, *ends = Draws(np.ones(n), np.arange(n), np.arange(n)).interval(
+        1.0 * (np.arange(n) < k), (0, 1), 0.95
+    )
     assert ends == pytest.approx(list(stats.binomtest(k, n).proportion_ci()), abs=0.002)
 
 
@@ -43,7 +45,7 @@ def test_a_few_large_clusters_are_covered_by_a_useful_interval():
 
 
 def test_squared_errors_are_covered():
-    rng, draws = np.random.default_rng(0), Draws.independent(np.ones(50))
+    rng, draws = np.random.default_rng(0), Draws(np.ones(50), np.arange(50), np.arange(50))
     found = [draws.interval(rng.normal(size=50) ** 2, (0, np.inf), 0.95) for _ in range(300)]
     assert np.mean([low < 1 < high for _, low, high in found]) >= 0.93
 
