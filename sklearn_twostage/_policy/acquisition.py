@@ -354,6 +354,18 @@ def _resumed(
             "X is an acquisition, which knows what it has bought and how it explores. Leave out "
             "bought and explore, or pass its table."
         )
+    # The acquisition holds a budget in the form that it took for its own rows.
+    rules = tuple(
+        rule.as_served(own) for rule, own in zip(policy.rules, book.policy.rules, strict=False)
+    )
+    if len(policy.rules) != len(book.policy.rules) or not book.policy.decides_like(
+        replace(policy, rules=rules)
+    ):
+        raise ValueError(
+            "X is an acquisition that another model started, and it would go on buying by that "
+            "model's prices and limits. Resume it with that model, or hand its rows to this one "
+            "with acquire(X.table, buy, bought=X.bought) once no order is pending."
+        )
     with run._lock:
         book.close(read_unavailable(unavailable, book.table.X, policy.groups))
     return run

@@ -12,7 +12,7 @@ from .._data.purchased_cells import PurchasedCells
 from .._data.schema import Schema
 from .._data.tables import StageInputs
 from .._stages.view import View
-from .._storage.codec import stored
+from .._storage.codec import encode, stored
 from .._tasks.base import Task
 from .._typing import Bools, Floats, Ints
 from .detour import Detour
@@ -62,6 +62,10 @@ class Rule:
 
     def in_service(self, policy: "Policy", explore: float, n_rows: int) -> "Rule":
         """Return the rule for an acquisition of so many rows, of which a share explores."""
+        return self
+
+    def as_served(self, served: "Rule") -> "Rule":
+        """Return this rule in the form of ``served``, if ``in_service`` can give it that form."""
         return self
 
 
@@ -130,6 +134,14 @@ class Policy:
     def has_rule(self, kind: Any) -> bool:
         return any(isinstance(rule, kind) for rule in self.rules)
 
+    def decides_like(self, other: "Policy") -> bool:
+        """Tell whether another policy is this one, or a copy that was stored and loaded."""
+        return all(
+            (own := getattr(self, name)) is (theirs := getattr(other, name))
+            or _alike(encode(own), encode(theirs))
+            for name in ("price_list", "rules", "routers", "stages")
+        )
+
     def check_one_purchase(self, function: str, instead: str) -> "Policy":
         if not self.one_purchase:
             raise TypeError(
@@ -137,6 +149,21 @@ class Policy:
                 f"buys step by step. Use {instead}."
             )
         return self
+
+
+def _alike(one: Any, other: Any) -> bool:
+    """Compare plain data. Users' estimators and functions can't be compared, so they all match."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_alike(one[key], other[key]) for key in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_alike, one, other))
+    plain = np.ndarray | np.generic | dict | list | tuple | str | int | float | None
+    if not isinstance(one, plain) and not isinstance(other, plain):
+        return True
+    one, other = np.asarray(one), np.asarray(other)
+    return one.shape == other.shape and bool(
+        ((one == other) | (one != one) & (other != other)).all()
+    )
 
 
 def policy_of(estimator: Any) -> Policy:

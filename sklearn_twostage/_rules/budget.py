@@ -10,6 +10,7 @@ from .._policy.policy import Policy, Rows, Rule
 from .._policy.step import Step
 from .._storage.codec import stored
 from .._typing import Ints
+from .loss import PriceFactor
 from .price_multiplier import beyond_cheapest, multiplied
 from .recall import MinRecall
 from .threshold import Cutoff
@@ -31,18 +32,32 @@ class Budget(Rule):
             cutoff = replace(cutoff, phase=np.random.default_rng().random())
         return replace(self, cutoff=cutoff)
 
+    def as_served(self, served: Rule) -> Rule:
+        if isinstance(served, Budget):
+            for cutoff in self.cutoff, *(own for _, own in self.exploring):
+                if replace(cutoff, phase=served.cutoff.phase) == served.cutoff:
+                    return replace(self, cutoff=served.cutoff)
+        return self
+
     def _with_room_for(self, explore: float, policy: Policy) -> Cutoff:
+        if not self.exploring:
+            raise ValueError(
+                f"explore={explore:g} would break the budget, which was fitted with no room for "
+                "exploring. Fit it anew, and raise its amount only if this error stays."
+            )
         cutoff = next((own for rate, own in self.exploring if rate >= explore), None)
         if cutoff is None:
-            most = max((rate for rate, _ in self.exploring), default=0)
+            most = max(rate for rate, _ in self.exploring)
             raise ValueError(
                 f"explore={explore:g} would break the budget, which has room for at most "
                 f"explore={most:g}. Explore less, or fit the budget anew with a larger amount."
             )
-        if cutoff != self.cutoff and policy.has_rule(MinRecall):
+        if cutoff != self.cutoff and policy.has_rule(MinRecall | PriceFactor):
+            promise = "recall" if policy.has_rule(MinRecall) else "loss"
             raise ValueError(
-                "Exploring would take purchases from the budget that the recall rests on. Explore "
-                "on other rows with the model in estimator_, which keeps only the budget."
+                f"Exploring would take purchases from the budget that the {promise} rests on. "
+                "Explore on other rows with the model in estimator_, which keeps only one of the "
+                "two."
             )
         return cutoff
 

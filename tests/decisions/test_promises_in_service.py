@@ -10,7 +10,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 
-from sklearn_twostage import BudgetedDeferral, GuaranteedRecall, MultiStageClassifier
+from sklearn_twostage import (
+    BudgetedDeferral,
+    GuaranteedLoss,
+    GuaranteedRecall,
+    MultiStageClassifier,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -98,3 +103,18 @@ def test_a_recall_leaves_a_frozen_model_as_it_is(nested):
     before = pickle.dumps(frozen.estimator), frozen.estimator.get_params()
     GuaranteedRecall(make_pipeline(frozen) if nested else frozen, 0.98).fit(*clinic(1500, 1))
     assert (pickle.dumps(frozen.estimator), frozen.estimator.get_params()) == before
+
+
+def test_exploring_takes_no_purchase_that_a_loss_rests_on():
+    model, (table, y) = sequence(), clinic(2000, 1)
+    thrifty = GuaranteedLoss(model, 0.2).fit(table, y)
+    spend = 0.02 * thrifty.purchases(table).sum(axis=1).mean()
+    both = BudgetedDeferral(FrozenEstimator(thrifty), 1.1 * spend, unit="spend").fit(table)
+    with pytest.raises(ValueError, match="that the loss rests on"):
+        both.start(table[:, :1], explore=0.1)
+
+
+def test_a_budget_without_room_for_exploring_asks_for_a_refit_first():
+    budget = BudgetedDeferral(FROZEN, 0.005).fit(NEW)
+    with pytest.raises(ValueError, match=r"no room for exploring\. Fit it anew, and raise"):
+        budget.start(NEW[CHEAP], explore=0.01)

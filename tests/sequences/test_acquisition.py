@@ -372,3 +372,25 @@ def test_exploring_with_nothing_to_buy():
         model = TwoStageClassifier(random_state=0).fit(TRAIN, Y)
     done = model.acquire(NEW, cells, explore=0.05)
     assert_array_equal(done.predictions, model.predict(NEW))
+
+
+def test_only_the_model_that_started_an_acquisition_resumes_it(model):
+    def buy(group, rows):
+        return NEW.iloc[rows][GROUPS[group]]
+
+    budgets = [BudgetedDeferral(FrozenEstimator(model), share).fit(TRAIN) for share in (0.15, 0.3)]
+    refits = [
+        clone(model).fit(TRAIN[:300], Y[:300]),
+        clone(model).set_params(max_spend=CAP).fit(TRAIN, Y),
+    ]
+    for own in (everyone := [model, *budgets, *refits]):
+        stored = pickle.dumps(own.start(CHEAP, explore=0.05, random_state=0))
+        for other in everyone:
+            run, loaded = pickle.loads(stored), pickle.loads(pickle.dumps(other))
+            if other is own:
+                whole = own.acquire(CHEAP, buy, explore=0.05, random_state=0)
+                assert_array_equal(loaded.acquire(run, buy).bought, whole.bought)
+                continue
+            with pytest.raises(ValueError, match="another model started"):
+                loaded.acquire(run, buy)
+            assert not run.bought.any()
