@@ -215,13 +215,13 @@ class BudgetedDeferral(Wrapper):
         batch, paid = Batch.read(policy, table, {} if Z is None and only_cheap else Z), None
         if given("bought") is not None:
             paid = read_mask(given("bought"), "bought", cheap, policy.groups)
-        claims, guessed = spend_claims(batch, weight, paid)
+        claims, guessed, has = spend_claims(batch, weight, paid)
         everything = batch.bills.spend(np.ones(len(policy.groups), dtype=bool))
         complete = np.minimum(everything, batch.bills.cap)
         most = complete.max() if self.confidence else np.average(complete, weights=weight)
         if rows.y is not None and guessed.any():  # a selective log, which y explains
             truth = batch.task.code(batch.task.read_y(rows.y, cheap))
-            factor = inverse_propensities(batch, truth, weight, given("propensity"), paid)
+            factor = inverse_propensities(batch, truth, weight, given("propensity"), has)
             weight = weight * factor / factor[weight > 0].max()
         return _Use(replace(claims, weight=weight, units=units), guessed, float(most))
 

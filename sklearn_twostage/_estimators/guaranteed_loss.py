@@ -244,16 +244,16 @@ class GuaranteedLoss(Wrapper):
 def _weights(evaluation: Evaluation, rows: FitArguments) -> Floats:
     """Return weights under which the rows that have every result are a sample of all rows."""
     weight, used = evaluation.weight, evaluation.used_groups
-    is_complete = np.asarray(evaluation.has[:, used].all(axis=1))
-    if is_complete[weight > 0].all():
+    if evaluation.tried[weight > 0][:, used].all():
         return weight
-    if not is_complete[weight > 0].any():
+    # A row that tried everything because its results were empty can't speak for the others.
+    if not evaluation.has[weight > 0][:, used].all(axis=1).any():
         raise ValueError(
             "No calibration row has all the costly cells that the model may buy, and its loss "
             "depends on them. Pass rows for which everything was bought."
         )
-    propensity, paid = rows.metadata.get("propensity"), evaluation.paid
-    factor = inverse_propensities(evaluation.batch, evaluation.truth, weight, propensity, paid)
+    propensity, tried = rows.metadata.get("propensity"), evaluation.tried
+    factor = inverse_propensities(evaluation.batch, evaluation.truth, weight, propensity, tried)
     return weight * factor / factor[weight > 0].max()
 
 

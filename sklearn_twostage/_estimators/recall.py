@@ -17,7 +17,7 @@ from .._rules.calibration_rows import dependent_units, inverse_propensities
 from .._rules.loss import PriceFactor
 from .._rules.recall import AddedCosts, MinRecall, difficulty
 from .._rules.rerouting import Aim, reroute
-from .._rules.threshold import Claims, rows_needed
+from .._rules.threshold import Claims, Cutoff, rows_needed
 from .._state import draw_seed
 from .._tasks.base import Task
 from .._tasks.miss_penalty import Label
@@ -163,15 +163,18 @@ class GuaranteedRecall(Wrapper):
         if not (cases := (evaluation.weight > 0) & (np.isin(evaluation.truth, label))).any():
             raise ValueError(f"No calibration row has the class {self._cases()}. {self._advice()}")
         self._heaviest(evaluation.weight * cases)  # max_weight is about the weights as given
-        is_complete = evaluation.has[cases][:, evaluation.used_groups].all(axis=1)
-        if _MOST_LACKING < 1 - is_complete.mean() < 1:
+        tried_all, has_all = (
+            mask[cases][:, evaluation.used_groups].all(axis=1)
+            for mask in (evaluation.tried, evaluation.has)
+        )
+        if 1 - tried_all.mean() > _MOST_LACKING and has_all.any():
             # No case ends up heavier than it was, so a bound on their weights still holds.
             factor = inverse_propensities(
                 evaluation.batch,
                 evaluation.truth,
                 evaluation.weight,
                 rows.metadata.get("propensity"),
-                evaluation.paid,
+                evaluation.tried,
             )
             evaluation.weight = evaluation.weight * (factor / factor[cases].max())
         weight = evaluation.weight * cases
@@ -199,12 +202,13 @@ class GuaranteedRecall(Wrapper):
                 "costs, so only its predictions can move. Pass it without FrozenEstimator, or fit "
                 "it with a cost_matrix in which a miss is dear."
             )
-        trace = evaluation.walk()
+        buying = MinRecall(label, Cutoff(-np.inf), routers, pilot)  # its answers are set below
+        trace = evaluation.served(evaluation.walk(), buying)
         self._check_results(evaluation, (trace.lacking >= 0)[weight > 0])
         priority = difficulty(evaluation.task, label, trace.output)
         cutoff = replace(misses, priority=priority).cutoff(allowance)
         self.miss_cost_ = evaluation.task.unit * float(np.exp(min(cutoff.priority, 700)))
-        return MinRecall(label, cutoff, routers, pilot)
+        return replace(buying, cutoff=cutoff)
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -12,7 +12,7 @@ from .._data.hidden_gaps import transform_keeping_gaps
 from .._data.pipelines import transform
 from .._data.purchased_cells import PurchasedCells, chunks
 from .._data.single_table import schema_for, unframed
-from .._data.tables import StageInputs, column_labels, without_arrow
+from .._data.tables import StageInputs, column_labels, take_rows, without_arrow
 from .._data.warn import warn_caller
 from .._typing import Bools, Floats, Ints, Table
 from .detour import Detour
@@ -61,6 +61,23 @@ class Batch:
     def bills(self) -> Prices:
         """The prices that ``score`` charges."""
         return self.policy.price_list.bills(self.purchased.cheap)
+
+    def fetch(self, group: int, paid: Bools | None) -> Bools:
+        """Read a group for all rows, and tell which have it. A gap is a result only if ``paid``."""
+        purchased, schema, rows = self.purchased, self.policy.schema, np.arange(self.n_rows)
+        if paid is None:
+            return purchased.buy(group, rows)
+        name = schema.options[group]
+        cells = schema.buy(
+            name, purchased.sources[name], purchased.for_stages, rows, self.policy.owner
+        )
+        if cells is None:
+            return np.zeros(self.n_rows, dtype=bool)
+        purchased.put(group, rows, cells)
+        has = paid[:, group] | schema.has_value(cells, name)
+        if has.any():
+            has[has] = schema.has_result(take_rows(cells, rows[has]), name)
+        return has
 
     def start(self) -> Trace:
         return Trace.start(self.n_rows, self.policy.graph.n_groups, self.task.n_outputs)

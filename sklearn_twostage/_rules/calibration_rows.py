@@ -13,17 +13,6 @@ from .._training.evaluation import Evaluation
 from .._typing import Bools, Floats, Ints
 
 
-def has_result(batch: Batch, group: int, paid: Bools | None) -> Bools:
-    """Tell which rows have a group that was fetched for all. ``paid`` tells what a gap means."""
-    schema, cells = batch.policy.schema, batch.purchased.whole(group)
-    if cells is None:
-        return np.zeros(batch.n_rows, dtype=bool)
-    counts = (
-        True if paid is None else paid[:, group] | schema.has_value(cells, schema.options[group])
-    )
-    return schema.has_result(cells) & counts
-
-
 def dependent_units(batch: Batch, groups: Any, truth: np.ndarray | None) -> Ints | None:
     """Give one number to the rows of each of the user's ``groups``, or else to copies of a row."""
     purchased = batch.purchased
@@ -36,17 +25,14 @@ def dependent_units(batch: Batch, groups: Any, truth: np.ndarray | None) -> Ints
 
 
 def inverse_propensities(
-    batch: Batch, truth: np.ndarray, weight: Floats, propensity: Any, paid: Bools | None
+    batch: Batch, truth: np.ndarray, weight: Floats, propensity: Any, has: Bools
 ) -> Floats:
     """Return the inverse-propensity weights of the rows that have all the groups fetched so far.
 
     If no row has them all, every weight is 1.
     """
     purchased = batch.purchased
-    has, cells = np.zeros((purchased.n_rows, len(batch.policy.groups)), dtype=bool), {}
-    for group in range(has.shape[1]):
-        if (own := purchased.whole(group)) is not None:
-            cells[group], has[:, group] = own, has_result(batch, group, paid)
+    cells = {g: own for g in range(has.shape[1]) if (own := purchased.whole(g)) is not None}
     counted, inverse = weight > 0, np.ones(len(weight))
     if has[counted][:, list(cells)].all(axis=1).any():
         known = known_propensities(

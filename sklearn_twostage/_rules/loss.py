@@ -57,7 +57,10 @@ def price_path(
             step = evaluation.consult(node, rows, trace)
             return PriceFactor(factor).adjust(step, evaluation.batch, rows, trace)
 
-        yield factor, evaluation.run(consult)
+        yield (
+            factor,
+            evaluation.judge(evaluation.served(evaluation.walk(consult), PriceFactor(factor))),
+        )
 
 
 def _critical_factors(evaluation: Evaluation) -> Floats:

@@ -13,7 +13,6 @@ import numpy as np
 from .._policy.batch import Batch
 from .._policy.step import Step, best_edge
 from .._typing import Bools, Floats, Ints, Table
-from .calibration_rows import has_result
 from .threshold import DECIMALS, LARGEST, Claims, Cutoff, as_priority
 
 #: The logarithm of a multiplier at which nothing pays. It is finite, so a row that has to buy
@@ -75,11 +74,11 @@ def _choices(
         goes = (edge < len(step.groups)) & (low < high[rows])
 
 
-def spend_claims(batch: Batch, weight: Floats, paid: Bools | None) -> tuple[Claims, Bools]:
+def spend_claims(batch: Batch, weight: Floats, paid: Bools | None) -> tuple[Claims, Bools, Bools]:
     """Follow each row down every path that some multiplier would lead it along.
 
-    Also tell which claims are guesses. A row that lacks a result on which a further purchase
-    depends is taken to spend the most that it can.
+    Also tell which claims are guesses, and which rows have the groups that were read. A row that
+    lacks a result on which a further purchase depends is taken to spend the most that it can.
     """
     graph, prices, trace = batch.policy.graph, replace(batch.bills, cap=np.inf), batch.start()
     everyone, goes_on = np.arange(batch.n_rows), np.array([bool(own) for own in graph.edges])
@@ -107,8 +106,7 @@ def spend_claims(batch: Batch, weight: Floats, paid: Bools | None) -> tuple[Clai
             claim(row, start, end, ahead[own, edge], False)
             needs = goes_on[graph.locate(after)]
             for new in np.unique(group[needs & ~is_fetched[group]]).tolist():
-                batch.purchased.buy(new, everyone)
-                came[:, new], is_fetched[new] = has_result(batch, new, paid), True
+                came[:, new], is_fetched[new] = batch.fetch(new, paid), True
             on, lost = needs & came[row, group], needs & ~came[row, group]
             rest = np.maximum(bills[row].max(axis=1) - prices.take(row).spend(after), 0)
             claim(row[lost], start[lost], end[lost], rest[lost], True)
@@ -127,4 +125,4 @@ def spend_claims(batch: Batch, weight: Floats, paid: Bools | None) -> tuple[Clai
     most, varies = float(bills.max()), bool(np.ptp(bills, axis=0).any())
     all_or_nothing = not varies and bool(np.isin(bills[0], (0, most)).all())
     cheap, priority = batch.purchased.cheap, as_priority(np.log(multiplier))
-    return Claims(cheap, weight, row, priority, amount, most, all_or_nothing, varies), guessed
+    return Claims(cheap, weight, row, priority, amount, most, all_or_nothing, varies), guessed, came

@@ -1,6 +1,7 @@
 """A fitted model on labelled rows: what it does there, and what other policies would do."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +14,8 @@ from .._data.masks import read_mask
 from .._data.tables import as_table, is_pandas
 from .._data.warn import warn_caller
 from .._policy.batch import Batch
-from .._policy.loop import Consult, Trace, walk
-from .._policy.policy import policy_of
+from .._policy.loop import Consult, Trace, by_group, walk
+from .._policy.policy import Rule, policy_of
 from .._policy.prices import Prices
 from .._policy.step import Step
 from .._stages.view import View
@@ -95,6 +96,7 @@ class Evaluation:
         #: By node, the step of all rows. Those that lack one of its groups hold placeholders.
         self.steps: dict[int, Step] = {}
         self.lattice = LatticeSteps(self.batch) if self.batch.lattice else None
+        self._for_detours: dict[int, Bools] = {}  # like ``has``, for groups that no stage reads
 
     @property
     def task(self) -> Task:
@@ -132,11 +134,15 @@ class Evaluation:
                 n_given = as_table(source, "Z", allow_1d=True, allow_empty=True).shape[0]
                 if n_given < purchased.n_rows:
                     raise ValueError(f"{self._gap(group, n_given)} {_REMEDY}")
-            has[:, group] = purchased.buy(group, np.arange(purchased.n_rows))
-            if self.paid is not None and (cells := purchased.whole(group)) is not None:
-                name = self.policy.schema.options[group]  # a gap is a result only if paid for
-                has[:, group] &= self.paid[:, group] | self.policy.schema.has_value(cells, name)
+            has[:, group] = self.batch.fetch(group, self.paid)
         return has
+
+    @property
+    def tried(self) -> Bools:
+        """Like ``has``, but with the purchases that are known to have come back empty."""
+        if self.paid is None or self.task.must_buy:
+            return self.has
+        return self.has | self.paid & np.isin(np.arange(self.graph.n_groups), list(self.cells))
 
     @property
     def cells(self) -> dict[int, Table]:
@@ -207,8 +213,36 @@ class Evaluation:
             retry and self.task.must_buy,
         )
 
+    def served(self, trace: Trace, rule: Rule | None = None) -> Trace:
+        """Let the rows whose result came back empty go on as in service, under one more rule.
+
+        Afterwards a row is ``lacking`` only a group that was never bought for it.
+        """
+        stopped = np.flatnonzero(trace.lacking >= 0)
+        if self.paid is None or not len(
+            rows := stopped[self.tried[stopped, trace.lacking[stopped]]]
+        ):
+            return trace
+        batch = Batch(rule.applied_to(self.policy), self.purchased) if rule else self.batch
+        onward = deepcopy(replace(trace, visits=[]))
+        onward.lacking[rows] = -1
+        while len(rows):
+            batch.advance(onward, rows)
+            for group, buyers in by_group(onward.wish).items():
+                onward.bought[buyers, group] = onward.closed[buyers, group] = True
+                onward.has[buyers, group] = came = self._results(group)[buyers]
+                unknown = buyers[~came & ~self.paid[buyers, group]]
+                onward.lacking[unknown], onward.wish[unknown] = group, -1
+            rows = np.flatnonzero(onward.wish >= 0)
+        return replace(onward, visits=trace.visits)
+
+    def _results(self, group: int) -> Bools:
+        if group not in self.used_groups and group not in self._for_detours:
+            self._for_detours[group] = self.batch.fetch(group, self.paid)
+        return self._for_detours.get(group, self.has[:, group])
+
     def run(self, consult: Consult | None = None) -> Outcome:
-        return self.judge(self.walk(consult))
+        return self.judge(self.served(self.walk(consult)))
 
     def along(self, path: Sequence[int]) -> Outcome:
         """Buy the groups of a path in turn."""

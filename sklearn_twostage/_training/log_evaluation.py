@@ -75,7 +75,7 @@ class LogEvaluation(Evaluation):
         if not self.is_complete:
             self.has = self.has & logged
         self.charges, rows = self.prices(price), X if is_pandas(X) else self.purchased.cheap
-        counted = self.has & (self.weight > 0)[:, None]
+        counted = self.tried & (self.weight > 0)[:, None]
         self.propensity = known_propensities(propensity, rows, counted, self.policy.groups)
         reads_gaps = self.policy.schema.empty_is_result and not self.task.must_buy
         if self.propensity is not None and reads_gaps and bought is None:
@@ -95,7 +95,7 @@ class LogEvaluation(Evaluation):
     def log(self) -> PurchaseLog:
         """Of the rows that count. It also reads the groups that only the old rule used."""
         purchased, rows = self.purchased, np.arange(len(self.has))
-        has, cells = self.has.copy(), {}
+        has, cells = self.tried.copy(), {}
         for group, name in enumerate(self.policy.schema.options):
             source, own = purchased.sources[name], None
             if group in self.used_groups:
@@ -115,10 +115,12 @@ class LogEvaluation(Evaluation):
         if self.is_complete:
             return super().run(consult)
         has, trace = self.has, self.walk(consult, retry=False)
-        reached = self.judge(trace)
-        ends, later = self._values(trace), np.full(len(has), -1)
+        reached = self.judge(served := self.served(trace))
+        ends, later = self._values(served), np.full(len(has), -1)
+        # No step of the graph can speak for a row that lacks a group on its way round an empty one.
+        ends[:, 2] = (served.lacking >= 0) & (served.lacking != trace.lacking)
         if self.lattice:
-            ends = from_complete_rows(self, ends, trace.lacking >= 0)
+            ends = from_complete_rows(self, ends, served.lacking >= 0)
         for node, rows, step, _ in () if self.lattice else reversed(trace.visits):
             edges, here = self.graph.edges[node], np.isin(np.arange(len(has)), rows)
             for group, child in edges.items():
@@ -133,7 +135,7 @@ class LogEvaluation(Evaluation):
         seen = reached.error_cost[self.weight > 0]
         extremes = [min(seen.min(), 0), max(seen.max(), self._worst_error)]
         room = uncovered[:, None] * (np.array(extremes) - reached.error_cost[:, None])
-        return Estimate(trace, reached.decision, cost, bill, uncovered, room, ends[:, 3:])
+        return Estimate(served, reached.decision, cost, bill, uncovered, room, ends[:, 3:])
 
     @property
     def _worst_error(self) -> float:
@@ -149,7 +151,7 @@ class LogEvaluation(Evaluation):
 
     def _step_back(self, ends: Floats, stop: Trace, wants: Bools, node: int, group: int) -> None:
         """Estimate the ends of the rows that want a group. ``stop`` pays for it, and ignores it."""
-        came, start = self.has[wants, group], self._values(stop)[wants]
+        came, start = self.tried[wants, group], self._values(stop)[wants]
         if came.all():
             return
         log, among = self.log, wants[self.weight > 0]
@@ -183,7 +185,7 @@ class LogEvaluation(Evaluation):
         """Tell the rows of known propensity zero, unless zero only stands for "not bought"."""
         if self.propensity is None:
             return np.zeros(len(self.has), dtype=bool)
-        propensity, has = self.propensity[:, group], self.has[:, group]
+        propensity, has = self.propensity[:, group], self.tried[:, group]
         return (propensity == 0) & (propensity[~has].any() or (propensity[has] == 1).all())
 
 
