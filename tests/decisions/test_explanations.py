@@ -126,7 +126,7 @@ def test_recall_and_precision_match_scikit_learn():
 
 @pytest.mark.parametrize("heavy", [1e2, 1e4, 1e12])
 def test_one_heavy_row_leaves_the_interval_within_the_losses(heavy):
-    draws = Draws.independent(np.r_[heavy, np.ones(49)])
+    draws = Draws(np.r_[heavy, np.ones(49)], np.arange(50), np.arange(50))
     _, low, high = draws.interval(np.arange(50) % 2 * 1.0, (0, 1), 0.95)
     assert low == 0
     assert 0.5 < high <= 1  # the other rows show that the mean may well be one half

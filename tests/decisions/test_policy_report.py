@@ -73,7 +73,8 @@ def test_weighted_intervals_cover_the_mean():
     covered = []
     for _ in range(400):
         weight = rng.choice([1.0, 4.0], 200)
-        _, low, high = Draws.independent(weight).interval(rng.normal(weight), (0, 8), 0.95)
+        rows = np.arange(len(weight))
+        _, low, high = Draws(weight, rows, rows).interval(rng.normal(weight), (0, 8), 0.95)
         covered.append(low < 17 / 5 < high)
     assert 0.94 < np.mean(covered) < 0.985
 
