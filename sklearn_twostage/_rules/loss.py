@@ -57,10 +57,8 @@ def price_path(
             step = evaluation.consult(node, rows, trace)
             return PriceFactor(factor).adjust(step, evaluation.batch, rows, trace)
 
-        yield (
-            factor,
-            evaluation.judge(evaluation.served(evaluation.walk(consult), PriceFactor(factor))),
-        )
+        trace = evaluation.served(evaluation.walk(consult), PriceFactor(factor))
+        yield factor, evaluation.judge(trace)
 
 
 def _critical_factors(evaluation: Evaluation) -> Floats:

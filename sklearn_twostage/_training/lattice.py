@@ -95,7 +95,7 @@ def from_complete_rows(evaluation: Any, ends: Floats, is_lacking: Bools) -> Floa
     counted, groups = np.flatnonzero(evaluation.weight > 0), evaluation.used_groups
     if not is_lacking[counted].any():
         return ends
-    is_complete = evaluation.has[counted][:, groups].all(axis=1)
+    is_complete = evaluation.tried[counted][:, groups].all(axis=1)
     is_covered = np.zeros(len(counted), dtype=bool)
     if is_complete.sum() >= _LEAST_COMPLETE:
         is_covered = ~evaluation.log.no_overlap(tuple(groups))

@@ -186,6 +186,17 @@ def test_its_risk_is_estimated_from_a_log(model):
     assert metrics.estimate_risk(model, log, Y).risk == pytest.approx(risk, abs=0.03)
 
 
+def test_empty_results_count_in_the_estimate_from_a_log(model):
+    table, y = faults(4000, 5)
+    table[TESTS] = table[TESTS].mask(np.random.default_rng(0).random((4000, len(TESTS))) < 0.15)
+    served = model.acquire(table[["age"]], lambda group, rows: table[group].iloc[rows])
+    risk = np.mean(served.predictions != y) + served.spend.mean()
+    bought = np.tile(np.random.default_rng(1).random((4000, 1)) < 0.4, len(TESTS))
+    table[TESTS] = table[TESTS].where(bought)
+    estimate = metrics.estimate_risk(model, table, y, bought=bought)
+    assert estimate.risk == pytest.approx(risk, abs=0.012)
+
+
 def test_a_monitor_sees_a_broken_reading(model):
     monitor, first = inspection.Monitor(model).fit(*OTHER), model.next_purchase(X[["age"]])[0]
     assert not monitor.check(model.acquire(X[["age"]], laboratory)).alarms
