@@ -15,7 +15,7 @@ def no_torch(monkeypatch):
 @pytest.mark.parametrize("name", neural.__all__)
 @pytest.mark.usefixtures("no_torch")
 def test_names_say_what_to_install(name):
-    with pytest.raises(ImportError, match=r"needs PyTorch.*sklearn-twostage\[torch\]"):
+    with pytest.raises(ImportError, match=r"needs PyTorch.*pip install torch.*\.\[torch\]"):
         getattr(neural, name)
 
 
