@@ -87,16 +87,16 @@ class Ranges:
 
 
 def _usual_range(values: Floats) -> tuple[float, float]:
-    ranked = np.sort(values) / 2  # halves, whose differences cannot overflow
+    ranked = np.sort(values)
     n_outer = int(_WILD_SHARE * np.count_nonzero(values))
     kept = [0, len(ranked) - 1]
     with np.errstate(over="ignore"):
-        for side, own in enumerate((-ranked[::-1], ranked)):
+        for side, own in enumerate((-ranked[::-1] / 2, ranked / 2)):  # no difference can overflow
             last = np.arange(len(own) - 1 - n_outer, len(own) - 1)
             span = own[last] - own[n_outer]
             for k in last[(span > 0) & (own[last + 1] - own[last] > _WILD_RANGES * span)][:1]:
                 kept[side] = k if side else len(own) - 1 - k
-    return 2 * ranked[kept[0]], 2 * ranked[kept[1]]
+    return ranked[kept[0]], ranked[kept[1]]
 
 
 def _some(table: Table) -> Table:
