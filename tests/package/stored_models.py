@@ -325,6 +325,7 @@ def acquisitions():
         return PLAIN[group].iloc[rows] if len(orders) == 1 else 1 / 0
 
     orders, texts = [], list(FRAME["word"] * 2)
+    needs_both = PLAIN["z"] + PLAIN["w"] > 0
     costly, two = ["z", "w", "flag", "level"], {"kernel": "linear", "alpha": 0.02, "cv": 2}
     mixed = ts.MultiStageClassifier(0.01, costly_features=costly, cv=2).fit(FRAME, TWO)
     steps = ts.MultiStageClassifier(0, costly_features=["z", "w"], stage=LogisticRegression())
@@ -338,7 +339,7 @@ def acquisitions():
         serve(apart, NUMBERS[:, :2], NUMBERS[:, 2:]),
         serve(polars, POLARS.drop("z", "w"), POLARS["z", "w"]),
         inspection.acquire(worded, texts, second_test_fails),
-    ], raised(steps.fit(PLAIN, TWO).acquire, PLAIN[["a", "b"]], second_test_fails)
+    ], raised(steps.fit(PLAIN, needs_both).acquire, PLAIN[["a", "b"]], second_test_fails)
 
 
 def store_acquisitions():

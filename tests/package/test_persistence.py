@@ -86,9 +86,11 @@ def assert_same(found, expected, where):
 
 
 def run_release(folder, call):
+    # The seed of conftest.py does not reach another process.
+    script = f"import numpy, stored_models; numpy.random.seed(0); stored_models.{call}"
     subprocess.run(
         # The release may call what newer libraries have deprecated.
-        [sys.executable, "-W", "ignore", "-c", f"import stored_models; stored_models.{call}"],
+        [sys.executable, "-W", "ignore", "-c", script],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [folder, Path(__file__).parent]))},
         check=True,
