@@ -3,7 +3,9 @@
 import doctest
 import gc
 import os
+import random
 import re
+import secrets
 from importlib.util import find_spec
 
 import pytest
@@ -27,12 +29,18 @@ def _check_words(checker, want, got, flags):
 
 doctest.OutputChecker.check_output = _check_words
 
+# Serving draws fresh bits for a batch of a few rows, whatever its random_state. So does NumPy for a
+# generator without a seed. Both import this function later.
+_FRESH = random.Random()
+secrets.randbits = _FRESH.getrandbits
+
 
 def _seed():
     """Fix what an estimator without a random_state draws, so that no test fails by chance."""
     import numpy as np  # not before OMP_NUM_THREADS is set
 
     np.random.seed(0)  # noqa: NPY002
+    _FRESH.seed(0)
 
 
 def pytest_collectstart():
