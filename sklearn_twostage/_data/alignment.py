@@ -96,10 +96,10 @@ def _by_renamed_key(result: Any, X: Table, rows: Ints, features: Container[Any])
     return None
 
 
-def in_asked_order(
+def places_in_result(
     result: Any, X: Table, rows: Ints, name: str, features: Container[Any], bought: Container[Any]
-) -> Any:
-    """Return what a function bought for the positions ``rows`` of X, in that order.
+) -> Ints | None:
+    """Return where a purchase has each of the ``rows`` of X, or None if it goes by position.
 
     A query or a mask returns rows in the order of its own table. A key puts it right: one or
     several columns or index levels whose values X has too. So do the index labels of the rows asked
@@ -107,24 +107,22 @@ def in_asked_order(
     matched by position, with a warning. The ``bought`` columns are no key.
     """
     if not is_frame(result) or len(result) != len(rows):
-        return result
+        return None
     keys = [key for key in _names(result) if key not in bought]
     order = _by_key(result, keys, X, rows, name, features)
     if order is None:
         order = _by_renamed_key(result, X, rows, features)
-    if order is not None:
-        return take_rows(result, order)
-    if not is_pandas(result) or len(rows) < 2:
-        return result
+    if order is not None or not is_pandas(result) or len(rows) < 2:
+        return order
     index, positions = result.index, result.index.tolist()
     fresh = positions == list(range(len(rows)))
     if is_pandas(X):
         asked = X.index[rows]
         if index.equals(asked):
-            return result
+            return None
         same_labels = set(positions) == set(asked)
         if same_labels and asked.is_unique and not fresh:
-            return take_rows(result, index.get_indexer(asked))
+            return np.asarray(index.get_indexer(asked))
         doubtful = same_labels or not (fresh or positions == rows.tolist())
     else:
         doubtful = set(positions) == set(rows.tolist()) and positions != rows.tolist()
@@ -135,7 +133,7 @@ def in_asked_order(
             "pandas frame without repeated labels. If its order is right, return an array.",
             topic="the index of a purchase",
         )
-    return result
+    return None
 
 
 def rows_of_fold(Z: Any, X: Table, name: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._storage.codec import stored
 from .._typing import Bools, Ints, Table
-from .alignment import in_asked_order, rows_of_fold
+from .alignment import places_in_result, rows_of_fold
 from .checks import check_aligned
 from .column_selectors import DEFAULT_OPTION, other_columns
 from .header import Header, listing
@@ -224,9 +224,8 @@ class Schema:
         header = self.costly[option]
         if not header.width:
             return np.empty((len(rows), 0))
-        known = {*(self.table.labels or ()), *(header.labels or ())}
-        bought = {label for own in self.costly.values() for label in own.labels or ()}
-        result = in_asked_order(without_arrow(result), X, rows, name, known, bought)
+        if (places := self.places(result := without_arrow(result), X, rows, name)) is not None:
+            result = take_rows(result, places)
         table = _as_costly_table(only_columns(result, header.labels), name, allow_empty=True)
         if table.shape[0] != len(rows):
             raise ValueError(
@@ -234,6 +233,12 @@ class Schema:
                 "Return one row for each position, in the same order."
             )
         return self._checked(option, table, name, owner)
+
+    def places(self, result: Any, X: Table, rows: Ints, name: str) -> Ints | None:
+        """Return where a result has each of ``rows``, if a key or its index tells."""
+        bought = {label for own in self.costly.values() for label in own.labels or ()}
+        known = {*(self.table.labels or ()), *bought}
+        return places_in_result(result, X, rows, name, known, bought)
 
     def _checked(self, option: str, table: Table, name: str, owner: str) -> Table:
         header = self.costly[option]

@@ -10,15 +10,14 @@ from .._data.checks import check_choice
 from .._data.header import listing
 from .._data.hidden_gaps import transform_keeping_gaps
 from .._data.pipelines import transform
-from .._data.purchased_cells import PurchasedCells, chunks
+from .._data.purchased_cells import PurchasedCells
 from .._data.single_table import schema_for, unframed
 from .._data.tables import StageInputs, column_labels, take_rows, without_arrow
 from .._data.warn import warn_caller
 from .._typing import Bools, Floats, Ints, Table
-from .detour import Detour
 from .errors import MissingCostlyFeaturesError, advice_for
 from .lattice import Lattice, LatticeRows
-from .loop import Trace, Visit, walk
+from .loop import Trace, walk
 from .policy import Policy
 from .prices import Prices
 from .step import Saving, Step, stacked
@@ -117,73 +116,6 @@ class Batch:
             for rule in self.policy.rules:
                 step = rule.adjust(step, self, rows, trace)
         return step
-
-    def advance(self, trace: Trace, rows: Ints) -> None:
-        """Let some served rows decide from all that they have. If that fails, nothing is recorded.
-
-        A row follows its node's router while it has just that node's groups, and can buy what the
-        router chooses. Otherwise it takes the detour.
-        """
-        graph, detour = self.policy.graph, self.policy.detour
-        if detour is None:
-            return trace.advance(graph, self.step, rows)
-        has, visits = trace.has[rows], []
-        nodes, out_of_stock = graph.locate(has), trace.closed[rows] & ~has
-        on_path, leaves = self._standing(trace, rows, nodes, out_of_stock.sum(axis=1) > 0)
-        for node in np.unique(nodes[~leaves]).tolist():
-            here = np.flatnonzero((nodes == node) & ~leaves)
-            step = self.step(node, rows[here], trace)
-            if out_of_stock[here].any():
-                # A prerequisite may be worth nothing without the group that it leads to.
-                lost = out_of_stock[here] & graph.members.any(axis=0)
-                lost, choice = lost | lost @ detour.requires, step.choice()
-                leaves[here] = (choice >= 0) & lost[np.arange(len(here)), choice]
-                step, here = step.take(~leaves[here]), here[~leaves[here]]
-            visits += [trace.visit(node, rows[here], step)] if len(here) else []
-        for node in np.unique(nodes[leaves]).tolist():
-            visits += self._detours(detour, trace, node, rows[(nodes == node) & leaves])
-        trace.record(visits)
-        trace.on_path[rows] = on_path & ~leaves
-
-    def _standing(
-        self, trace: Trace, rows: Ints, nodes: Ints, is_short: Bools
-    ) -> tuple[Bools, Bools]:
-        """Tell which rows are known to have come by the usual path, and which have left it.
-
-        A node's router suits any row that has just its groups, with two exceptions. A leaf has
-        none, and a row that went round a missing group may need more than those which chose to
-        come. Such rows are replayed, so the result does not depend on who kept track of them.
-        """
-        graph, has, wish = self.policy.graph, trace.has[rows], trace.wish[rows]
-        is_exact = (has == graph.members[nodes]).all(axis=1)
-        expected = graph.members[trace.node[rows]] | (np.arange(graph.n_groups) == wish[:, None])
-        on_path = is_exact & ((nodes == 0) | trace.on_path[rows] & (has == expected).all(axis=1))
-        is_leaf = np.array([not edges for edges in graph.edges])[nodes]
-        doubtful = is_exact & ~on_path & (is_short | is_leaf)
-        if doubtful.any():
-            path = walk(
-                self.start(),
-                graph,
-                self.step,
-                lambda group, wanting: trace.has[wanting, group],
-                False,
-                rows[doubtful],
-            )
-            on_path[doubtful] = path.node[rows[doubtful]] == nodes[doubtful]
-        return on_path, ~is_exact | doubtful & ~on_path
-
-    def _detours(self, detour: Detour, trace: Trace, node: int, rows: Ints) -> list[Visit]:
-        """Consult the detour for rows whose largest node is ``node``."""
-        groups, visits = detour.groups, []
-        is_forced = self.task.must_buy & ~trace.has[rows].any(axis=1)
-        for forced in np.unique(is_forced).tolist():
-            alike = rows[is_forced == forced]
-            for part in (alike[chunk] for chunk in chunks(len(alike))):
-                task, prices = self.task.take(part), self.prices.take(part)
-                output, price, saving = detour.consult(self.purchased, part, task, prices, trace)
-                step = Step(self.policy.graph.nodes[node], groups, output, price, *saving, forced)
-                visits.append(trace.visit(node, part, self.under_rules(step, part, trace)))
-        return visits
 
     def decide(self, output: Floats) -> np.ndarray:
         """Return every row's decision, given the output at which it stopped."""

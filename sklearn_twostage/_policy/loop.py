@@ -1,7 +1,9 @@
 """The one buying loop. Predictions, acquisitions, scores and reports all read its trace."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,6 +53,10 @@ class Trace:
         on_path = np.zeros(n_rows, dtype=bool)
         return cls(node, output, wish, has, bought, closed, surcharge, lacking, on_path, [])
 
+    def fork(self) -> "Trace":
+        """Return a copy to go on from, without the steps so far."""
+        return deepcopy(replace(self, visits=[]))
+
     def advance(self, graph: Graph, consult: Consult, rows: Ints) -> None:
         """Let some rows decide from what they have now. If that fails, nothing is recorded."""
         nodes, visits = graph.locate(self.has[rows]), []
@@ -84,6 +90,28 @@ def by_group(wish: Ints) -> dict[int, Ints]:
     return {group: np.flatnonzero(wish == group) for group in groups}
 
 
+def lead(
+    trace: Trace,
+    rows: Ints,
+    advance: Callable[[Ints], None],
+    buy: Buy,
+    goes_on: Callable[[int, Ints], Bools],
+) -> Trace:
+    """Lead some rows to their end, with one purchase a group and step.
+
+    ``advance`` lets rows decide. A row ends where a result does not come, unless it ``goes_on``.
+    """
+    while len(rows):
+        advance(rows)
+        for group, buyers in by_group(trace.wish).items():
+            trace.bought[buyers, group] = trace.closed[buyers, group] = True
+            trace.has[buyers, group] = came = buy(group, buyers)
+            ended = buyers[~came & ~goes_on(group, buyers)]
+            trace.lacking[ended], trace.wish[ended] = group, -1
+        rows = np.flatnonzero(trace.wish >= 0)
+    return trace
+
+
 def walk(
     trace: Trace,
     graph: Graph,
@@ -92,20 +120,16 @@ def walk(
     retry: Bools | bool,
     rows: Ints | None = None,
 ) -> Trace:
-    """Lead some rows, or all, to their end, with one purchase a group and step.
+    """Lead some rows, or all, along the graph.
 
-    A row ends where a result does not come. ``retry`` tells, for all groups or for each, that a
-    row which has no result at all should choose again instead.
+    ``retry`` tells, for all groups or for each, that a row which has no result at all should choose
+    again.
     """
-    moving = np.arange(len(trace.node)) if rows is None else rows
-    retry = np.broadcast_to(retry, graph.n_groups)
-    while len(moving):
-        trace.advance(graph, consult, moving)
-        moves = trace.wish >= 0
-        for group, buyers in by_group(trace.wish).items():
-            trace.bought[buyers, group] = trace.closed[buyers, group] = True
-            trace.has[buyers, group] = came = buy(group, buyers)
-            ended = buyers[~came & ~(retry[group] & (trace.node[buyers] == 0))]
-            trace.lacking[ended], trace.wish[ended], moves[ended] = group, -1, False
-        moving = np.flatnonzero(moves)
-    return trace
+    retries = np.broadcast_to(retry, graph.n_groups)
+    return lead(
+        trace,
+        np.arange(len(trace.node)) if rows is None else rows,
+        partial(trace.advance, graph, consult),
+        buy,
+        lambda group, buyers: retries[group] & (trace.node[buyers] == 0),
+    )

@@ -1,6 +1,5 @@
 """The orders of one acquisition: which are wanted, which are open, and how each ended."""
 
-from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from .._data.tables import take_rows
 from .._data.warn import warn_caller
 from .._storage.codec import stored
 from .._typing import Bools, Floats, Ints, Seed
+from . import off_path
 from .batch import Batch
 from .exploration import Exploration
 from .loop import Trace, by_group, walk
@@ -114,50 +114,9 @@ class OrderBook:
         rows, exploration = rows[~self.ledger.pending[rows].any(axis=1)], self.ledger.exploration
         # A row explores only once its policy has stopped, so that can't change its answer.
         own = rows if exploration is None else rows[~exploration.planned[rows]]
-        if self.policy.one_purchase and len(self.policy.groups) > 1 and self.held[own].any():
-            self._advance_among_options(own)
-        else:
-            self.batch.advance(self.trace, own)
+        off_path.advance_holding(self.batch, self.trace, own, self.held)
         if exploration is not None:
             self._explore(exploration, own[self.trace.wish[own] < 0], rows)
-
-    def _advance_among_options(self, rows: Ints) -> None:
-        """Advance rows whose stages each read one option, and some of which hold results.
-
-        Those are options that cost nothing. A row goes by the best of them, unless it has bought
-        nothing yet and another is worth more than that even after its price.
-        """
-        trace = self.trace
-        trace.has[rows] &= ~self.held[rows]
-        holders = rows[self.held[rows].any(axis=1) & ~trace.has[rows].any(axis=1)]
-        held, worth = self.held[holders], self._worth(holders)
-        own = np.where(held, worth.clip(np.finfo(float).min), -np.inf)
-        best = own.argmax(axis=1)[:, None] == np.arange(held.shape[1])
-        buys = np.where(trace.closed[holders], -np.inf, worth).max(axis=1) > own.max(axis=1).clip(0)
-        buys &= ~(trace.bought[holders] & held).any(axis=1)
-        trace.has[holders] = best & ~buys[:, None]
-        self.batch.advance(trace, rows)
-        trace.has[holders] = best
-        self._answer(holders[buys])
-
-    def _worth(self, rows: Ints) -> Floats:
-        """Return each group's net saving at the first step, if the results in hand were free."""
-        worth, free = np.full(self.held[rows].shape, -np.inf), copy(self.batch)
-        if len(rows):
-            free.prices, free.bills = (
-                replace(prices, own=prices.own * ~self.held) for prices in (free.prices, free.bills)
-            )
-            step = free.step(0, rows, self.trace)
-            worth[:, step.groups] = step.net
-        return worth
-
-    def _answer(self, rows: Ints) -> None:
-        """Update some rows' answers from what they have, and leave their plans as they are."""
-        if len(rows):
-            trace, exploration = deepcopy(replace(self.trace, visits=[])), self.ledger.exploration
-            trace.has[:] &= True if exploration is None else ~exploration.drawn
-            self.batch.advance(trace, rows)
-            self.trace.output[rows] = trace.output[rows]
 
     def _explore(self, exploration: Exploration, stopped: Ints, rows: Ints) -> None:
         trace, prices, terms = self.trace, self.batch.prices, self.policy.price_list.terms
@@ -256,7 +215,9 @@ class OrderBook:
             if self.policy.trained[group]:
                 trace.has[rows, group] = self.table.show(delivery)
             self._decide(rows)
-            self._answer(late)  # they may wait for another order by now, or explore
+            # These may wait for another order by now, or explore.
+            drawn = ledger.exploration.drawn if ledger.exploration else None
+            off_path.answer(self.batch, trace, late, without=drawn)
         except BaseException:
             ledger.pending[rows, group], trace.has[rows, group] = True, False
             raise

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.alignment import in_asked_order
 from .._data.filling import fill
 from .._data.header import Header, listing
 from .._data.input_warnings import by_spelling, respelled
@@ -26,7 +25,6 @@ from .._data.tables import (
     as_rows,
     as_table,
     column_labels,
-    column_values,
     copy_of,
     is_frame,
     is_pandas,
@@ -142,29 +140,18 @@ class ServedTable:
 
     def match_bills(self, bills: Floats, charged: Any, rows: Ints, result: Any) -> Floats:
         """Put ``bills``, the numbers of ``charged``, in the order of ``rows``, as the cells are."""
-        if is_pandas(charged):
-            is_own = is_pandas(result) and result.index.equals(charged.index)
-            return bills[self._places(result if is_own else charged, rows, "charged")]
-        if (bills[self._places(result, rows, "cells")] != bills).any():
+        is_indexed, name = is_pandas(charged), "cells"
+        if is_indexed and not (is_pandas(result) and result.index.equals(charged.index)):
+            result, name = charged, "charged"
+        if (places := self.schema.places(without_arrow(result), self.X, rows, name)) is None:
+            return bills
+        if not is_indexed and (bills[places] != bills).any():
             raise ValueError(
                 "cells lists its rows in another order than rows does, so charged may follow "
                 "either. Put all three in one order, or pass charged as a pandas Series with the "
                 "index of cells."
             )
-        return bills
-
-    def _places(self, result: Any, rows: Ints, name: str) -> Ints:
-        """Return where a result has each of ``rows``, going by its key or its index."""
-        places, result = np.arange(len(rows)), without_arrow(result)
-        if is_pandas(result) and result.ndim == 1:
-            result = result.to_frame().iloc[:, :0]
-        if not is_frame(result) or len(result.shape) == 1:
-            return places
-        numbered = join(result, as_frame(library_of(result), places[:, None], "place in delivery"))
-        bought = {label for own in self.schema.costly.values() for label in own.labels or ()}
-        known = {*(self.schema.table.labels or ()), *bought}
-        found = in_asked_order(numbered, self.X, rows, name, known, bought)
-        return column_values(found, found.shape[1] - 1)[0].astype(np.intp)
+        return bills[places]
 
     def show(self, delivery: Delivery) -> Bools:
         """Let the stages read a delivery. Tell for which of its rows they can answer from it."""

@@ -1,9 +1,8 @@
 """A fitted model on labelled rows: what it does there, and what other policies would do."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ from .._data.header import listing
 from .._data.masks import read_mask
 from .._data.tables import as_table, is_pandas
 from .._data.warn import warn_caller
+from .._policy import off_path
 from .._policy.batch import Batch
-from .._policy.loop import Consult, Trace, by_group, walk
+from .._policy.loop import Consult, Trace, lead, walk
 from .._policy.policy import Rule, policy_of
 from .._policy.prices import Prices
 from .._policy.step import Step
@@ -224,16 +224,15 @@ class Evaluation:
         ):
             return trace
         batch = Batch(rule.applied_to(self.policy), self.purchased) if rule else self.batch
-        onward = deepcopy(replace(trace, visits=[]))
+        onward, paid = trace.fork(), self.paid
         onward.lacking[rows] = -1
-        while len(rows):
-            batch.advance(onward, rows)
-            for group, buyers in by_group(onward.wish).items():
-                onward.bought[buyers, group] = onward.closed[buyers, group] = True
-                onward.has[buyers, group] = came = self._results(group)[buyers]
-                unknown = buyers[~came & ~self.paid[buyers, group]]
-                onward.lacking[unknown], onward.wish[unknown] = group, -1
-            rows = np.flatnonzero(onward.wish >= 0)
+        lead(
+            onward,
+            rows,
+            partial(off_path.advance, batch, onward),
+            lambda group, buyers: self._results(group)[buyers],
+            lambda group, buyers: paid[buyers, group],
+        )
         return replace(onward, visits=trace.visits)
 
     def _results(self, group: int) -> Bools:
