@@ -70,9 +70,10 @@ def test_a_loss_is_kept_for_less_money(name, slack):
     (X, y), (new, truth) = clinic(1500, 1), clinic(4000, 2)
     inner = scorecard(max_rules=12) if name == "unfitted" else FrozenEstimator(card)
     most = errors(card, X, y) + slack
-    model = GuaranteedLoss(inner, most, cv=2, random_state=0).fit(X, y)
-    assert errors(model, new, truth) < 1.15 * most
-    assert spend(model, new) < 0.9 * spend(card, new)
+    # Which side of a jump one calibration falls on can depend on the processor's rounding.
+    models = [GuaranteedLoss(inner, most, cv=2, random_state=seed).fit(X, y) for seed in range(3)]
+    assert max(errors(model, new, truth) for model in models) < 1.15 * most
+    assert np.mean([spend(model, new) for model in models]) < 0.9 * spend(card, new)
 
 
 def test_a_tight_loss_buys_more_than_the_card_does():
