@@ -1,45 +1,85 @@
 """Read from a log in what order its groups were bought.
 
 A test that was ordered on seeing another's result looks decisive if it is judged alone, because
-having it at all gives that result away.
+having it at all gives that result away. Weights undo that only if every result left the test a
+fair chance. They do so for gaps that merely go with some results, which are therefore no order.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .._stages.scout import Scout
 from .purchase_log import PurchaseLog
 
-#: Standard errors by which some results must improve the prediction of a purchase.
-_EVIDENCE = 2.5
+#: Standard errors by which some results must improve the prediction of a purchase, and by which
+#: each of them must then to count among its causes.
+_EVIDENCE, _EVIDENCE_FOR_EACH = 2.5, 1.0
+#: A group that the first share of the rows has is known for a fair sample of them, unless results
+#: explain the second figure of its variance, as a rule does that stops about a tenth of the rows.
+_MOST, _EXPLAINED = 0.75, 0.08
+#: A prerequisite can't be judged first if rows of this share never got it.
+_SILENT = 0.05
 
 
 def read_order(log: PurchaseLog, requires: Sequence[Sequence[int]]) -> list[list[int]]:
     """Add to each group's prerequisites those on whose results it was bought, in a valid order."""
     groups, before = range(len(requires)), [set(own) for own in requires]
-    followed = [_follows_results(log, group) for group in groups]
+    causes = [_causes(log, group) for group in groups]
     for group in groups:
         # A group is as selective as any that it only comes with.
-        companions = log.companions(group)
-        for earlier in companions if any(followed[g] for g in (*companions, group)) else ():
+        for earlier in (cause for g in (*log.companions(group), group) for cause in causes[g]):
             if group not in before[earlier]:  # or the user has asked for the other order
                 for later in (g for g in groups if g == group or group in before[g]):
                     before[later] |= {earlier, *before[earlier]}
     return [sorted(own, key=lambda group: (len(before[group]), group)) for own in before]
 
 
-def _follows_results(log: PurchaseLog, group: int) -> bool:
-    """Tell whether the results of a group's companions help to predict its purchase."""
+def clash_of_orders(
+    log: PurchaseLog, requires: Sequence[Sequence[int]], names: Sequence[Any]
+) -> str | None:
+    """Return a message if the log has a group's prerequisite only after some results of it."""
+    order = read_order(log, [[] for _ in requires]) if any(requires) else []
+    for later, causes in enumerate(order):
+        for group in (cause for cause in causes if later in requires[cause]):
+            if np.average(log.no_overlap([later]), weights=log.base) >= _SILENT:
+                test, needed = repr(names[group]), repr(names[later])
+                return (
+                    f"requires puts {needed} before {test}, but the log has {needed} only after "
+                    f"some results of {test}. It can't show what either gains in that order for "
+                    "the other rows. Remove that prerequisite, or add rows that got "
+                    f"{needed} whatever {test} said."
+                )
+    return None
+
+
+def _causes(log: PurchaseLog, group: int) -> list[int]:
+    """Return those of a group's companions whose results decided its purchase."""
     companions = log.companions(group)
     rows = log.rows(companions)
-    if not companions or np.ptp(has := 1.0 * log.has[rows, group, None]) == 0:
-        return False
+    if not companions or (has := log.has[rows, group]).all():
+        return []
     records = log.among((), rows)
-    scout = Scout([columns[rows] for _, columns in log.blocks(companions)], has, records.folds, 0)
-    blind, knowing = (
-        (has - scout.estimate(range(count), records.weight)[0])[:, 0] ** 2
-        for count in (0, len(companions))
-    )
-    totals = np.bincount(records.duplicates, records.weight * (blind - knowing))
-    return bool(totals.sum() > _EVIDENCE * np.linalg.norm(totals))
+    blocks = [columns[rows] for _, columns in log.blocks(companions)]
+    scout = Scout(blocks, 1.0 * has[:, None], records.folds, 0)
+
+    def errors(groups: Sequence[int]) -> np.ndarray:
+        chance = scout.estimate(list(map(companions.index, groups)), records.weight)[0][:, 0]
+        return np.bincount(records.duplicates, records.weight * (has - chance) ** 2)
+
+    def are_enough(groups: Sequence[int], evidence: float, margin: float = 0.0) -> bool:
+        excess = errors(groups) - least
+        return bool(excess.sum() <= max(evidence * np.linalg.norm(excess), margin))
+
+    causes, least, total = companions, errors(companions), records.weight.sum()
+    if are_enough(
+        [], _EVIDENCE, _EXPLAINED * total if records.weight @ has > _MOST * total else 0.0
+    ):
+        return []
+    for companion in companions:
+        if (others := [g for g in causes if g != companion]) and are_enough(
+            others, _EVIDENCE_FOR_EACH
+        ):
+            causes = others
+    return causes

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+from .._data.warn import warn_caller
 from .._policy.graph import Graph, Node
 from .._policy.prices import Prices
-from .._selection.purchase_order import read_order
+from .._selection.purchase_order import clash_of_orders, read_order
 from .._selection.purchase_paths import common_sets
 from .._typing import Bools
 from .node_table import z_score
@@ -40,6 +41,8 @@ class LogSearch:
     def __init__(self, make_search: MakeSearch, learner: StageLearner, rows: Bools) -> None:
         data, paths = learner.data, learner.data.log.paths
         self.requires, self.has_rule = data.terms.requires, paths is not None
+        if clash := clash_of_orders(data.log, self.requires, data.schema.groups):
+            warn_caller(clash)
         order = self.requires if paths else read_order(data.log, self.requires)
         self.search = make_search(learner, rows, order)
         self.logged = self._allowed(paths.sets if paths else common_sets(data.log.has))

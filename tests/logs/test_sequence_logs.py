@@ -63,7 +63,8 @@ def test_complete_rows_may_be_stacked_on_a_log():
 def test_the_users_prerequisite_comes_before_the_order_of_the_log():
     table = TABLE.copy()
     table[np.abs(table[:, :2].sum(axis=1) - 2) > 1.5, 2] = np.nan
-    bought = sequence(requires={"a": ["b"]}).fit(table, Y).purchases(NEW[0])
+    with pytest.warns(UserWarning, match="requires puts 'b' before 'a', but the log"):
+        bought = sequence(requires={"a": ["b"]}).fit(table, Y).purchases(NEW[0])
     assert not (bought[:, 0] & ~bought[:, 1]).any()
 
 
@@ -268,3 +269,67 @@ def test_a_scorecard_keeps_to_the_order_of_a_protocol():
     bought = card.fit(table, y).purchases(new[0])
     assert not (bought[:, 1] & ~bought[:, 0]).any()
     assert risk(card, new) < complete + 0.005
+
+
+def three_tests(n_rows, seed):
+    """The last test is the best by far, and the one before it is useless."""
+    rng = np.random.default_rng(seed)
+    y = 1 * (rng.random(n_rows) < 0.3)
+    return np.outer(y, [0.7, 0.5, 0, 2.5]) + rng.normal(size=(n_rows, 4)), y
+
+
+def of_three(kind, **params):
+    groups = {"a": [1], "b": [2], "c": [3]}
+    return kind({"a": 0.04, "b": 0.04, "c": 0.02}, costly_features=groups, **QUICK, **params)
+
+
+@pytest.mark.parametrize("kind", [ts.MultiStageClassifier, ts.MultiStageScorecard])
+def test_gaps_that_go_with_other_results_are_no_order_of_tests(kind):
+    (table, y), new = three_tests(2000, 0), three_tests(5000, 1)
+    complete = risk(of_three(kind).fit(table, y), new)
+    table[np.random.default_rng(2).random(2000) < np.where(table[:, 2] > 0.5, 0.4, 0.03), 3] = (
+        np.nan
+    )
+    model = of_three(kind).fit(table, y)
+    assert model.purchases(new[0])[:, 1].mean() < 0.1
+    assert risk(model, new) < complete + 0.02  # to buy "b" first would add 0.04
+
+
+def test_a_test_that_everybody_had_is_no_prerequisite_for_that_reason():
+    table, y = screening(2000, 0)
+    table[table[:, 1] < 3, 2] = np.nan
+    panel = np.random.default_rng(2).normal(size=2000)
+    groups, prices = {"a": [1], "b": [2], "panel": [3]}, {"a": 0.02, "b": 0.01, "panel": 0.05}
+    card = ts.MultiStageScorecard(prices, costly_features=groups, **QUICK)
+    card.fit(np.c_[table, panel], y)
+    assert [step.get("after") for step in card.to_dict()["steps"]] == [None, "a", "b"]
+
+
+def test_a_rule_that_stops_few_rows_is_an_order():
+    def rows(n_rows, seed):
+        """Either a raised "a" or a low "b" means illness."""
+        rng = np.random.default_rng(seed)
+        raised, low = rng.random((2, n_rows)) < 0.15
+        table = rng.normal(size=(n_rows, 3)) + np.column_stack([0 * low, 6 * raised, -6 * low])
+        return table, 1 * (raised | low)
+
+    table, y = rows(2000, 0)
+    table[table[:, 1] > 3, 2] = np.nan
+    card = ts.MultiStageScorecard(0.02, costly_features={"a": [1], "b": [2]}, **QUICK)
+    assert risk(card.fit(table, y), rows(5000, 1)) < 0.06  # either test alone misses 13%
+
+
+@pytest.mark.parametrize("cap", [None, 0.03])
+def test_a_card_refuses_a_prerequisite_that_the_log_only_has_afterwards(cap):
+    table, y = screening(2000, 0)
+    card = ts.MultiStageScorecard(
+        {"a": 0.02, "b": 0.01},
+        costly_features={"a": [1], "b": [2]},
+        requires={"a": ["b"]},
+        max_spend=cap,
+        **QUICK,
+    )
+    with pytest.raises(ValueError, match=r"puts 'b' before 'a'.*only after some results of 'a'"):
+        card.fit(np.where((table[:, 1:2] < 3) & [False, False, True], np.nan, table), y)
+    table[np.random.default_rng(2).random(2000) < 0.4, 2] = np.nan  # which breaks it by chance
+    assert risk(card.fit(table, y), screening(5000, 1)) < 0.045  # to buy nothing has 0.075

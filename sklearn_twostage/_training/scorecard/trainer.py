@@ -12,7 +12,7 @@ from ..._data.tables import take_rows
 from ..._data.training_data import TrainingData
 from ..._policy.graph import Graph
 from ..._policy.prices import Prices
-from ..._selection.purchase_order import read_order
+from ..._selection.purchase_order import clash_of_orders, read_order
 from ..._stages.scorecard.card import Card
 from ..._stages.scorecard.cells import read_cells
 from ..._stages.scorecard.stage import stages_of
@@ -59,11 +59,22 @@ def _targets(data: TrainingData, teacher: StageLearner) -> Floats:
     return proba
 
 
+def _prerequisites(data: TrainingData) -> list[list[int]]:
+    """Return what must come before each test, by the user's word or by the log's."""
+    if not data.log:
+        return data.terms.requires
+    # A card can't bar the rows of which the log is silent, so it would buy for all or for none.
+    if clash := clash_of_orders(data.log, data.terms.requires, data.schema.groups):
+        raise ValueError(clash)
+    return read_order(data.log, data.terms.requires)
+
+
 class CardTrainer:
     """Learns a card for each price list. ``signs`` has each column's monotonic constraint."""
 
     def __init__(self, card: Card, teacher: StageLearner, signs: Ints, max_rules: int) -> None:
         self.card, self.progress, data = card, teacher.progress, teacher.data
+        requires = _prerequisites(data)
         complete = np.asarray(data.bought[:, 1:][:, data.trained].all(axis=1))
         drawn = sample_rows(data.y, _MAX_ROWS, teacher.seed, apart=complete)
         self.task: Classes = data.task  # type: ignore[assignment]
@@ -109,7 +120,6 @@ class CardTrainer:
             mass_at,
             by_class,
         )
-        requires = read_order(data.log, data.terms.requires) if data.log else data.terms.requires
         self.search = ProtocolSearch(self.rows, requires, max_rules)
         self.progress("found the candidate rules")
 
