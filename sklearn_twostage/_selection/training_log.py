@@ -68,6 +68,7 @@ class TrainingLog(PurchaseLog):
         self._untestable = self._is_of_models and data.propensity is not None
         self._weights: dict[tuple[int, ...], Floats | None] = {}
         self._guards: dict[tuple[tuple[int, ...], ...], Stage | None] = {}
+        self.warn_if_contradicted(dict(enumerate(self.schema.groups)), self._is_of_models)
         self.paths = read_paths(self, CascadePaths if self._is_of_models else Paths)
         if self.known is not None and not self.paths and is_mask(self.known):
             self.known, self._untestable = None, False  # it tells nothing that the gaps don't

@@ -109,7 +109,9 @@ class LogEvaluation(Evaluation):
         uncertainty = self.task.uncertainty(output)
         hint = standard(np.column_stack([uncertainty.loss, np.arcsinh(log_odds.clip(-50, 50))]))
         outcome = self.task.as_numbers(self.truth)
-        return PurchaseLog.of(purchased, cells, has, outcome, self.weight, self.propensity, hint)
+        return PurchaseLog.of(
+            purchased, cells, has, outcome, self.weight, self.propensity, hint, self.task.must_buy
+        )
 
     def run(self, consult: Consult | None = None) -> Outcome:
         if self.is_complete:
