@@ -73,7 +73,8 @@ def encode(state: Any, describe: Callable[[Any], dict[str, Any] | None] = lambda
         if fields is not None:
             return {name: visit(field) for name, field in fields.items()}
         if kind in _CONTAINERS.values():
-            items = value if kind is frozenset else value.items()
+            # Equal sets must give equal data, whatever the process makes of their hashes.
+            items = sorted(value, key=repr) if kind is frozenset else value.items()
             return {TAG: kind.__name__, "items": list(map(visit, items))}
         return kind(map(visit, value)) if kind in (list, tuple) else value
 

@@ -255,3 +255,9 @@ def test_a_newer_format_is_refused_before_its_unknown_classes_are_looked_up(fitt
 
 class UnknownPart:
     """Stands for a class that only a later release has."""
+
+
+def test_equal_sets_are_stored_alike():
+    one, other = frozenset([0, 8]), frozenset([8, 0])
+    assert list(one) != list(other)
+    assert _state.packed({"known": one}) == _state.packed({"known": other})
