@@ -96,7 +96,7 @@ class Evaluation:
         #: By node, the step of all rows. Those that lack one of its groups hold placeholders.
         self.steps: dict[int, Step] = {}
         self.lattice = LatticeSteps(self.batch) if self.batch.lattice else None
-        self._for_detours: dict[int, Bools] = {}  # like ``has``, for groups that no stage reads
+        self._unused: dict[int, Bools] = {}  # like ``has``, for groups that no stage reads
 
     @property
     def task(self) -> Task:
@@ -230,15 +230,16 @@ class Evaluation:
             onward,
             rows,
             partial(off_path.advance, batch, onward),
-            lambda group, buyers: self._results(group)[buyers],
+            lambda group, buyers: self.results(group)[buyers],
             lambda group, buyers: paid[buyers, group],
         )
         return replace(onward, visits=trace.visits)
 
-    def _results(self, group: int) -> Bools:
-        if group not in self.used_groups and group not in self._for_detours:
-            self._for_detours[group] = self.batch.fetch(group, self.paid)
-        return self._for_detours.get(group, self.has[:, group])
+    def results(self, group: int) -> Bools:
+        """Tell which rows have a group's cells, even if no stage reads them."""
+        if group not in self.used_groups and group not in self._unused:
+            self._unused[group] = self.batch.fetch(group, self.paid)
+        return self._unused.get(group, self.has[:, group])
 
     def run(self, consult: Consult | None = None) -> Outcome:
         return self.judge(self.served(self.walk(consult)))

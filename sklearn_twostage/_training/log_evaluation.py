@@ -94,17 +94,13 @@ class LogEvaluation(Evaluation):
     @cached_property
     def log(self) -> PurchaseLog:
         """Of the rows that count. It also reads the groups that only the old rule used."""
-        purchased, rows = self.purchased, np.arange(len(self.has))
-        has, cells = self.tried.copy(), {}
-        for group, name in enumerate(self.policy.schema.options):
-            source, own = purchased.sources[name], None
-            if group in self.used_groups:
-                own = purchased.whole(group)
-            elif not callable(source) and self.policy.trained[group]:
-                own = purchased.schema.buy(name, source, purchased.cheap, rows, purchased.owner)
-                has[:, group] = own is not None and purchased.schema.has_result(own)
-            if own is not None:
-                cells[group] = own
+        purchased, has, cells = self.purchased, self.tried.copy(), self.cells
+        for group in np.flatnonzero(self.policy.trained & ~purchased.on_demand).tolist():
+            if group not in self.used_groups:
+                came = self.results(group)
+                if (own := purchased.whole(group)) is not None:
+                    cells[group] = own
+                    has[:, group] = came if self.paid is None else came | self.paid[:, group]
         output, log_odds = self.step(0).output, self.step(0).log_odds
         uncertainty = self.task.uncertainty(output)
         hint = standard(np.column_stack([uncertainty.loss, np.arcsinh(log_odds.clip(-50, 50))]))

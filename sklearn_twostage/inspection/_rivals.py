@@ -37,8 +37,7 @@ class Rivals:
         purchased, schema = evaluation.purchased, evaluation.policy.schema
         self.has, self.cells = evaluation.has.copy(), {}
         for group, name in enumerate(schema.options):
-            if group not in evaluation.used_groups:
-                self.has[:, group] = purchased.buy(group, np.arange(evaluation.n_rows))
+            self.has[:, group] = evaluation.results(group)
             if (cells := purchased.whole(group)) is not None:
                 self.cells[name] = cells
         self.Z = None if Z is None else {**(Z if isinstance(Z, Mapping) else {}), **self.cells}

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from watched_models import (
@@ -177,3 +178,19 @@ def test_an_older_model_is_estimated_on_a_log(is_known):
     for name in rivals:
         assert found[name].risk == pytest.approx(truth[name].risk, abs=0.02)
         assert found[name].excess_low < truth[name].excess < found[name].excess_high
+
+
+def test_a_gap_in_a_group_that_only_the_rival_buys_is_no_result_unless_it_was_bought():
+    table, log, y, chance = logged(3000, 4)
+    bought = np.tile(log[["size"]].notna(), 2)
+    model = clone(sequence()).set_params(price=0.02, empty_means="result")
+    model.set_params(c={"blood": 0.02, "scan": 0.9}).fit(TABLE, Y)
+
+    def scan_all(table):
+        return 1 * (table["size"] > 9), {"scan": True}
+
+    report = compare_policies(
+        model, log, y, propensity=chance, bought=bought, rivals={"scan": scan_all}
+    )
+    truth = np.mean((table["size"] > 9) != y) + 0.02
+    assert report.policies["scan"].risk == pytest.approx(truth, abs=0.02)
