@@ -1,12 +1,13 @@
 """Find the costly columns of a pipeline's raw table."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._storage.codec import stored
 from .._typing import Ints, Table
-from .column_selectors import select_options
+from .column_selectors import other_columns, select_columns
 from .filling import with_columns
 from .header import listing
 from .pipelines import Steps
@@ -21,6 +22,13 @@ from .tables import (
 INDICATOR = "missingindicator_"
 
 
+@stored("located")
+class Located(NamedTuple):
+    """A user's ``costly_features``, once read. It can be stored, and no label can be mistaken."""
+
+    positions: dict[str, Ints]
+
+
 def locate_costly(
     steps: Steps, schema: Schema, X: Table, costly_features: Any
 ) -> tuple[Table, dict[str, Ints]]:
@@ -33,12 +41,10 @@ def locate_costly(
     options = schema.options
     if costly_features is None:
         positions = raw_positions(steps, schema.positions or {}, table, schema.table.labels)
+    elif isinstance(costly_features, Located):
+        positions = costly_features.positions
     else:
-        if len(options) == 1 and not isinstance(costly_features, Mapping):
-            costly_features = {options[0]: costly_features}
-        positions = select_options(costly_features, table)
-        if set(positions) != set(options):
-            raise ValueError(f"costly_features must be a dict with the keys {listing(options)}.")
+        positions = _selected(costly_features, schema, table)
     if table is not given:
         costly = set(np.concatenate(list(positions.values())))
         absent = [
@@ -49,6 +55,25 @@ def locate_costly(
         if absent:
             raise ValueError(f"X lacks the cheap columns {listing(absent)}. Add them.")
     return table, {option: positions[option] for option in options}
+
+
+def _selected(costly_features: Any, schema: Schema, table: Table) -> dict[str, Ints]:
+    """Unlike in fit, the model tells which groups need columns, and whether any is cheap."""
+    options, positions = schema.options, {}
+    if len(options) == 1 and not isinstance(costly_features, Mapping):
+        costly_features = {options[0]: costly_features}
+    needed = [option for option in options if schema.costly[option].width]
+    is_dict = isinstance(costly_features, Mapping)
+    if not is_dict or not set(needed) <= set(costly_features) <= set(options):
+        raise ValueError(f"costly_features must be a dict with the keys {listing(needed)}.")
+    for option, group in zip(options, schema.groups, strict=True):
+        name = f"costly_features[{group!r}]"
+        positions[option] = select_columns(costly_features.get(option, []), table, name)
+        if option in needed and not len(positions[option]):
+            raise ValueError(f"{name} matches no column of X. Select at least one.")
+    if schema.cheap.width and not len(other_columns(table, positions)):
+        raise ValueError("costly_features selects all columns of X. Leave out the cheap ones.")
+    return positions
 
 
 def _fitted_columns(steps: Steps, schema: Schema) -> tuple[list[str], int]:

@@ -10,7 +10,7 @@ from .._data.header import Header, listing
 from .._data.input_warnings import by_spelling, respelled
 from .._data.pipelines import transform
 from .._data.purchased_cells import PurchasedCells
-from .._data.raw_table import locate_costly
+from .._data.raw_table import Located, locate_costly
 from .._data.schema import Schema
 from .._data.single_table import (
     cells_held,
@@ -72,23 +72,16 @@ class ServedTable:
         )
         self.n_rows: int = self.given.shape[0]
         self.batch: Batch | None = None
+        #: What the constructor needs to find the same raw columns again.
+        self.costly_features: Located | None = None
         if self.transforms_costly:
             self.given, positions = locate_costly(steps, own, self.given, costly_features)
             self.schema = schema_of(self.given, positions, own)
+            self.costly_features = None if costly_features is None else Located(positions)
         else:
             self.schema = single_table_schema(own, self._raw_header())
         if self.n_rows:
             self.batch = Batch(policy, self._read(own))
-
-    @property
-    def costly_features(self) -> dict[Any, list[Any]] | None:
-        """What the constructor needs to find the same raw columns again."""
-        if not self.transforms_costly:
-            return None
-        return {
-            name: list(header.labels or self.schema.columns(name).tolist())
-            for name, header in self.schema.costly.items()
-        }
 
     def _raw_header(self) -> Header | None:
         """Describe the cheap columns as a pipeline's first step takes them, if there is one."""

@@ -16,7 +16,7 @@ from sequence_data import COSTLY, GROUPS, PRICES, Lab, ward
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_twostage import (
     BudgetedDeferral,
@@ -394,3 +394,50 @@ def test_only_the_model_that_started_an_acquisition_resumes_it(model):
             with pytest.raises(ValueError, match="another model started"):
                 loaded.acquire(run, buy)
             assert not run.bought.any()
+
+
+def _without_cheap_columns():
+    groups = {"blood": ["salt", "iron"], "scan": ["shadow"]}
+    inner = MultiStageClassifier(0.01, costly_features=groups, random_state=0)
+    return inner, TRAIN[COSTLY[:3]], Y, NEW[COSTLY[:3]], groups
+
+
+def _with_a_silent_model():
+    inner = ModelRouter({"small": 0.01, "large": 0.1}, costly_features={"small": ["iron"]})
+    losses = pd.DataFrame({"small": 1.0 * (TRAIN.iron > 0), "large": 0.0})
+    table, new = TRAIN[["age", "iron"]], NEW[["age", "iron"]]
+    return inner.set_params(random_state=0), table, losses, new, {"small": ["iron"], "large": []}
+
+
+def _with_numbers_as_labels():
+    table, new = (own.iloc[:, :4].set_axis([1, 2, 3, 4], axis=1) for own in (TRAIN, NEW))
+    inner = MultiStageClassifier(0.01, costly_features={"blood": [0], "scan": [3]}, random_state=0)
+    return inner, table, Y, new, {"blood": [1], "scan": [4]}
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+@pytest.mark.parametrize(
+    "case", [_without_cheap_columns, _with_a_silent_model, _with_numbers_as_labels]
+)
+def test_whatever_starts_through_a_pipeline_can_be_stored_and_watched(case, is_named):
+    inner, table, y, new, groups = case()
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), inner).fit(table, y)
+    masks = {group: lambda X, own=own: X.columns.isin(own) for group, own in groups.items()}
+    bare = new.copy()
+    bare[[column for own in groups.values() for column in own]] = np.nan
+    run = inspection.start(pipeline, bare, costly_features=masks if is_named else None)
+    while orders := run.order():
+        for group, rows in orders.items():
+            run = pickle.loads(pickle.dumps(run))
+            run.receive(group, rows, new.iloc[rows][new.columns.intersection(groups[group])])
+    assert run.bought.any()
+    assert_array_equal(run.predictions, pipeline.predict(new))
+    assert not inspection.Monitor(pipeline).fit(run).check(run).alarms
+
+
+def test_a_stored_acquisition_resumes_in_whatever_order_the_categories_hash():
+    table = TRAIN.assign(germ=[f"strain {k % 60}" for k in range(len(TRAIN))])
+    model = TwoStageClassifier(0.01, costly_features=COSTLY, random_state=0).fit(table, Y)
+    run = pickle.loads(pickle.dumps(model.start(table[["age"]])))
+    done = model.acquire(run, Lab(table, {"Z": COSTLY}))
+    assert_array_equal(done.predictions, model.predict(table))
