@@ -1,5 +1,6 @@
 """Keep the share of rows that buy, or their mean spend, within a budget."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from .._policy.policy import Policy, Rule, policy_of
 from .._rules.budget import EXPLORING_RATES, ShareBudget, SpendBudget
 from .._rules.calibration_rows import dependent_units, inverse_propensities
 from .._rules.loss import PriceFactor
-from .._rules.price_multiplier import spend_claims
+from .._rules.price_multiplier import Results, spend_claims
 from .._rules.recall import MinRecall
 from .._rules.threshold import LARGEST, Claims, Cutoff, priorities, rows_needed, training_shift
 from .._typing import Bools, Floats, Seed, Table
@@ -39,6 +40,8 @@ class _Use(NamedTuple):
     claims: Claims
     guessed: Bools  # the claims that are only the worst case, for a row that lacks a result
     complete: float  # what a row uses that buys everything
+    #: If gaps may be empty results, what gives the mean spend under a rule in case they all are.
+    if_empty: Callable[[Rule], float] | None = None
 
 
 def _least(claims: Claims, inner: Policy) -> float:
@@ -150,11 +153,12 @@ class BudgetedDeferral(Wrapper):
 
     def _calibrate(self, rows: FitArguments, rng: np.random.RandomState) -> Rule:
         if self._is_frozen:
-            (claims, guessed, complete), aim = self._claims(self.estimator_, rows), self.budget
-            heaviest = self._heaviest(claims.weight)
+            use, aim = self._claims(self.estimator_, rows), self.budget
+            heaviest = self._heaviest(use.claims.weight)
         else:
             heaviest = self._heaviest(rows.weight)
-            (claims, guessed, complete), aim = self._train(rows, rng)
+            use, aim = self._train(rows, rng)
+        claims, guessed, complete, if_empty = use
         inner = policy_of(self.estimator_)
         if self.unit == "spend" and self.budget * (1 + 1e-9) < (least := _least(claims, inner)):
             raise ValueError(
@@ -184,7 +188,11 @@ class BudgetedDeferral(Wrapper):
         multiplier = np.inf if cutoff.priority >= LARGEST else np.exp(cutoff.priority)
         self.threshold_ = 1 + float(multiplier)
         largest_bill = np.inf if self.confidence is None else claims.most
-        return SpendBudget(cutoff, largest_bill, exploring=tuple(exploring))
+        rule = SpendBudget(cutoff, largest_bill, exploring=tuple(exploring))
+        # A row that stops at an empty result spends no more than if the result had come.
+        if if_empty and if_empty(rule) > min(aim, allowance / (claims.weight.sum() or 1)):
+            return replace(rule, goes_round=False)
+        return rule
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -215,15 +223,21 @@ class BudgetedDeferral(Wrapper):
         batch, paid = Batch.read(policy, table, {} if Z is None and only_cheap else Z), None
         if given("bought") is not None:
             paid = read_mask(given("bought"), "bought", cheap, policy.groups)
-        claims, guessed, has = spend_claims(batch, weight, paid)
+        results = Results(batch, paid)
+        claims, guessed, needed = spend_claims(results, weight)
         everything = batch.bills.spend(np.ones(len(policy.groups), dtype=bool))
         complete = np.minimum(everything, batch.bills.cap)
         most = complete.max() if self.confidence else np.average(complete, weights=weight)
         if rows.y is not None and guessed.any():  # a selective log, which y explains
             truth = batch.task.code(batch.task.read_y(rows.y, cheap))
-            factor = inverse_propensities(batch, truth, weight, given("propensity"), has)
-            weight = weight * factor / factor[weight > 0].max()
-        return _Use(replace(claims, weight=weight, units=units), guessed, float(most))
+            tried = results.tried()
+            factor = inverse_propensities(batch, truth, weight, given("propensity"), tried, needed)
+            claims = replace(claims, weight=weight * factor / factor[weight > 0].max())
+        if_empty = partial(results.spend_if_empty, weight=weight)
+        in_doubt = results.are_in_doubt()
+        return _Use(
+            replace(claims, units=units), guessed, float(most), if_empty if in_doubt else None
+        )
 
     def _train(self, rows: FitArguments, rng: np.random.RandomState) -> tuple[_Use, float]:
         """Set ``estimator_``. Return the calibration rows' claims, and the mean use to aim at."""

@@ -83,11 +83,16 @@ class SpendBudget(Budget):
     """Every price is multiplied. Where prices vary by row, a promise also bounds each bill."""
 
     largest_bill: float
+    #: Whether a row may buy more than it must after an empty result.
+    goes_round: bool = True
 
     def adjust(self, step: Step, batch: Rows, rows: Ints, trace: Trace | None) -> Step:
         bills = batch.bills.take(rows)
         paid = step.seen if trace is None else trace.bought[rows]
-        extra = beyond_cheapest(step, replace(bills, cap=np.inf).ahead(paid, step.groups))
+        is_open = step if trace is None else step.barring(trace.closed[rows][:, step.groups])
+        extra = beyond_cheapest(is_open, replace(bills, cap=np.inf).ahead(paid, step.groups))
         too_dear = np.isinf(replace(bills, cap=self.largest_bill).ahead(paid, step.groups))
+        if trace is not None and not self.goes_round:
+            too_dear[(trace.bought[rows] & ~trace.has[rows]).any(axis=1)] = True
         step = step.barring(too_dear & (extra > 0))
         return multiplied(step, self.cutoff, extra / batch.task.unit, batch.purchased.cheap, rows)

@@ -1,5 +1,6 @@
 """Weigh and pool the rows on which a rule is calibrated."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,20 @@ def dependent_units(batch: Batch, groups: Any, truth: np.ndarray | None) -> Ints
 
 
 def inverse_propensities(
-    batch: Batch, truth: np.ndarray, weight: Floats, propensity: Any, has: Bools
+    batch: Batch,
+    truth: np.ndarray,
+    weight: Floats,
+    propensity: Any,
+    has: Bools,
+    groups: Iterable[int] | None = None,
 ) -> Floats:
-    """Return the inverse-propensity weights of the rows that have all the groups fetched so far.
+    """Return the inverse-propensity weights of the rows that have all of some groups.
 
-    If no row has them all, every weight is 1.
+    By default those are the groups fetched so far. If no row has them all, every weight is 1.
     """
     purchased = batch.purchased
-    cells = {g: own for g in range(has.shape[1]) if (own := purchased.whole(g)) is not None}
+    groups = range(has.shape[1]) if groups is None else groups
+    cells = {g: own for g in groups if (own := purchased.whole(g)) is not None}
     counted, inverse = weight > 0, np.ones(len(weight))
     if has[counted][:, list(cells)].all(axis=1).any():
         known = known_propensities(

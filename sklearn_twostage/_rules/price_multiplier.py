@@ -5,12 +5,14 @@ what they save for each unit of money, and a row may change to a cheaper one bef
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from .._policy.batch import Batch
+from .._policy.loop import Trace, by_group
+from .._policy.policy import Rows, Rule
 from .._policy.step import Step, best_edge
 from .._typing import Bools, Floats, Ints, Table
 from .threshold import DECIMALS, LARGEST, Claims, Cutoff, as_priority
@@ -19,8 +21,10 @@ from .threshold import DECIMALS, LARGEST, Claims, Cutoff, as_priority
 #: something can still fall back on its next cheapest edge.
 _PROHIBITIVE = 400
 
-#: Rows, the groups that they have, and the lowest and the highest multiplier that lead there.
+#: Rows, what they have paid for, and the lowest and the highest multiplier that lead there.
 _States: TypeAlias = list[np.ndarray]
+#: Positions among some rows, what each of them buys, and between which multipliers it does.
+_Choices: TypeAlias = Iterator[tuple[Ints, Ints, Floats, Floats]]
 
 
 def _finite(step: Step) -> Floats:
@@ -51,9 +55,7 @@ def multiplied(step: Step, cutoff: Cutoff, extra: Floats, cheap: Table, rows: In
     return replace(step, net=strict)
 
 
-def _choices(
-    step: Step, prices: Floats, low: Floats, high: Floats
-) -> Iterator[tuple[Ints, Ints, Floats, Floats]]:
+def _choices(step: Step, prices: Floats, low: Floats, high: Floats) -> _Choices:
     """Yield rows, the edges that they take, and between which multipliers they do.
 
     As the multiplier rises from ``low`` to ``high``, a row changes to cheaper edges, and stops.
@@ -74,55 +76,163 @@ def _choices(
         goes = (edge < len(step.groups)) & (low < high[rows])
 
 
-def spend_claims(batch: Batch, weight: Floats, paid: Bools | None) -> tuple[Claims, Bools, Bools]:
-    """Follow each row down every path that some multiplier would lead it along.
+@dataclass(frozen=True)
+class _Probe(Rule):
+    """Lets rows choose as at the multiplier ``low``, and lowers ``high`` to where that ends."""
 
-    Also tell which claims are guesses, and which rows have the groups that were read. A row that
+    low: Floats
+    high: Floats
+
+    def adjust(self, step: Step, batch: Rows, rows: Ints, trace: Trace | None) -> Step:
+        assert trace is not None
+        prices = replace(batch.bills.take(rows), cap=np.inf).ahead(trace.bought[rows], step.groups)
+        net, low = np.where(step.net > -np.inf, -1.0, -np.inf), self.low[rows]
+        widest = np.zeros(len(rows)), np.full(len(rows), np.inf)
+        for own, edge, start, end in _choices(step, prices / batch.task.unit, *widest):
+            now = (start <= low[own]) & (low[own] < end)
+            net[own[now], edge[now]] = 1
+            np.minimum.at(self.high, rows[own[now]], end[now])
+        return replace(step, net=net)
+
+
+def _ways_round(batch: Batch, trace: Trace, rows: Ints, low: Floats, high: Floats) -> _Choices:
+    """Like ``_choices``, but yield the groups that rows buy in service after an empty result.
+
+    Whether they take the detour depends on the multiplier too, so the policy itself is asked.
+    """
+    probe = _Probe(np.zeros(batch.n_rows), np.zeros(batch.n_rows))
+    probed, own = Batch(probe.applied_to(batch.policy), batch.purchased), np.arange(len(rows))
+    while len(own):
+        probe.low[rows[own]], probe.high[rows[own]], trace.on_path[:] = low, high[own], False
+        probed.advance(replace(trace, visits=[]), rows[own])
+        wish, end = trace.wish[rows[own]], probe.high[rows[own]]
+        yield own[buys := wish >= 0], wish[buys], low[buys], end[buys]
+        own, low = own[more := end < high[own]], end[more]
+
+
+class Results:
+    """Which calibration rows have each group. ``paid`` tells an empty result from a gap."""
+
+    def __init__(self, batch: Batch, paid: Bools | None) -> None:
+        self.batch, self.paid, policy = batch, paid, batch.policy
+        #: The groups that a row may buy, on the usual path or off it.
+        self.offered: Bools = np.asarray(policy.graph.members.any(axis=0))
+        self.offered[policy.detour.groups if policy.detour else []] = True
+        self._came: dict[int, Bools] = {}
+        self.empty: Bools = np.zeros((batch.n_rows, len(self.offered)), dtype=bool)
+        self.empty_share = np.zeros(len(self.offered))
+        if paid is not None:
+            for group in np.flatnonzero(paid.any(axis=0) & self.offered & policy.trained).tolist():
+                if not (came := self.came(group)).all() and self.is_given(group):
+                    self.empty[:, group] = paid[:, group] & ~came
+            self.empty_share = self.empty.sum(axis=0) / np.maximum(paid.sum(axis=0), 1)
+
+    def came(self, group: int) -> Bools:
+        if group not in self._came:
+            self._came[group] = self.batch.fetch(group, self.paid)
+        return self._came[group]
+
+    def tried(self) -> Bools:
+        """Tell which results are known, be they empty, among the groups that were read."""
+        tried = self.empty.copy()
+        for group, came in self._came.items():
+            tried[:, group] |= came
+        return tried
+
+    def is_given(self, group: int) -> bool:
+        return self.batch.purchased.whole(group) is not None
+
+    def are_in_doubt(self) -> bool:
+        """Tell whether there are gaps, here or else in training, that may be empty results."""
+        policy = self.batch.policy
+        in_training = policy.empty_shares if not policy.schema.empty_is_result else None
+        for group in policy.used_groups if self.offered.sum() > 1 else ():
+            has_gaps = not self.came(group).all()
+            if not self.is_given(group):
+                has_gaps = in_training is not None and in_training[group] > 0
+            if has_gaps and (self.paid is None or not self.is_given(group)):
+                return True
+        return False
+
+    def spend_if_empty(self, rule: Rule, weight: Floats) -> float:
+        """Return the mean bill in service under one more rule, if every gap is an empty result."""
+        batch = Batch(rule.applied_to(self.batch.policy), self.batch.purchased)
+        trace, rows = batch.start(), np.arange(batch.n_rows)
+        while len(rows):
+            batch.advance(trace, rows)
+            for group, buyers in by_group(trace.wish).items():
+                trace.bought[buyers, group] = trace.closed[buyers, group] = True
+                trace.has[buyers, group] = self.came(group)[buyers]
+            rows = np.flatnonzero(trace.wish >= 0)
+        return float(np.average(batch.bills.spend(trace.bought), weights=weight))
+
+
+def spend_claims(results: Results, weight: Floats) -> tuple[Claims, Bools, list[int]]:
+    """Follow each row down every path that some multiplier would lead it along in service.
+
+    Also tell which claims are guesses, and on which groups' results the spend depends. A row that
     lacks a result on which a further purchase depends is taken to spend the most that it can.
     """
+    batch, empty = results.batch, results.empty
     graph, prices, trace = batch.policy.graph, replace(batch.bills, cap=np.inf), batch.start()
     everyone, goes_on = np.arange(batch.n_rows), np.array([bool(own) for own in graph.edges])
     bills = np.column_stack(
         [*map(prices.spend, graph.members), prices.ahead((), [*graph.edges[0]])]
+        + [prices.spend(results.offered)] * bool(empty.any())
     )
     if batch.policy.price_list.price is None:
         bills = np.minimum(bills, batch.bills.cap)
-    came, is_fetched = np.zeros_like(trace.has), np.zeros(graph.n_groups, dtype=bool)
-    nothing = np.empty(0)
+    is_needed, nothing = np.zeros(graph.n_groups, dtype=bool), np.empty(0)
     parts: list[tuple[np.ndarray, ...]] = [(everyone[:0], nothing, nothing, nothing.astype(bool))]
 
-    def claim(rows: Ints, low: Floats, high: Floats, amount: Floats, guess: bool) -> None:
-        guesses, ends = np.full(len(rows), guess), low > 0
-        parts.append((rows, high, amount, guesses))
-        parts.append((rows[ends], low[ends], -amount[ends], guesses[ends]))
+    def claim(rows: Ints, low: Floats, high: Floats, amount: Floats, guess: Bools) -> None:
+        ends = low > 0
+        parts.append((rows, high, amount, guess))
+        parts.append((rows[ends], low[ends], -amount[ends], guess[ends]))
 
-    def follow(node: int, rows: Ints, has: Bools, low: Floats, high: Floats) -> Iterator[_States]:
-        trace.has[rows] = trace.bought[rows] = has
-        step = batch.step(node, rows, trace)
-        ahead = prices.take(rows).ahead(has, step.groups)
+    def choices(node: int, rows: Ints, bought: Bools, low: Floats, high: Floats) -> _Choices:
+        trace.has[rows] = bought & ~empty[rows]
+        trace.bought[rows] = trace.closed[rows] = bought
+        if node < 0:
+            yield from _ways_round(batch, trace, rows, low, high)
+            return
+        step = trace.visit(node, rows, batch.step(node, rows, trace)).step
+        ahead = prices.take(rows).ahead(bought, step.groups)
         for own, edge, start, end in _choices(step, ahead / batch.task.unit, low, high):
-            row, group, after = rows[own], np.take(step.groups, edge), has[own]
+            yield own, np.take(step.groups, edge), start, end
+
+    def follow(node: int, rows: Ints, bought: Bools, *between: Floats) -> Iterator[_States]:
+        ahead = prices.take(rows).ahead(bought, range(graph.n_groups))
+        for own, group, start, end in choices(node, rows, bought, *between):
+            row, after = rows[own], bought[own]
             after[np.arange(len(own)), group] = True
-            claim(row, start, end, ahead[own, edge], False)
-            needs = goes_on[graph.locate(after)]
-            for new in np.unique(group[needs & ~is_fetched[group]]).tolist():
-                came[:, new], is_fetched[new] = batch.fetch(new, paid), True
-            on, lost = needs & came[row, group], needs & ~came[row, group]
-            rest = np.maximum(bills[row].max(axis=1) - prices.take(row).spend(after), 0)
-            claim(row[lost], start[lost], end[lost], rest[lost], True)
+            claim(row, start, end, ahead[own, group], np.zeros(len(row), dtype=bool))
+            needs = goes_on[graph.locate(after)] | (after & empty[row]).any(axis=1)
+            # At the end of its path, a row goes on only if the result is empty.
+            chance, known = np.where(needs, 1, results.empty_share[group]), empty[row, group]
+            for new in np.unique(group[chance > 0]).tolist():
+                known |= (group == new) & results.came(new)[row]
+                is_needed[new] = True
+            rest = chance * np.maximum(bills[row].max(axis=1) - prices.take(row).spend(after), 0)
+            on, lost = needs & known, ~known & (rest > 0)
+            claim(row[lost], start[lost], end[lost], rest[lost], needs[lost])
             yield [row[on], after[on], start[on], end[on]]
 
     states = [everyone, trace.has.copy(), np.zeros(batch.n_rows), np.full(batch.n_rows, np.inf)]
     while len(states[0]):
-        # A trace holds one state of each row, and a step is of one node.
-        nodes = graph.locate(states[1])
-        there = np.flatnonzero(nodes == nodes.min())
+        # A trace holds one state of each row, and a step is of one node. The detour counts as -1.
+        lost = states[1] & empty[states[0]]
+        nodes = graph.locate(states[1] & ~lost)
+        nodes[lost.any(axis=1) & (batch.policy.detour is not None)] = -1
+        node = nodes[nodes >= 0].min() if (nodes >= 0).any() else -1
+        there = np.flatnonzero(nodes == node)
         turn = there[np.unique(states[0][there], return_index=True)[1]]
-        later = follow(nodes.min(), *(part[turn] for part in states))
+        later = follow(node, *(part[turn] for part in states))
         waiting = (np.delete(part, turn, axis=0) for part in states)
         states = list(map(np.concatenate, zip(waiting, *later, strict=True)))
     row, multiplier, amount, guessed = map(np.concatenate, zip(*parts, strict=True))
     most, varies = float(bills.max()), bool(np.ptp(bills, axis=0).any())
     all_or_nothing = not varies and bool(np.isin(bills[0], (0, most)).all())
     cheap, priority = batch.purchased.cheap, as_priority(np.log(multiplier))
-    return Claims(cheap, weight, row, priority, amount, most, all_or_nothing, varies), guessed, came
+    claims = Claims(cheap, weight, row, priority, amount, most, all_or_nothing, varies)
+    return claims, guessed, np.flatnonzero(is_needed).tolist()
