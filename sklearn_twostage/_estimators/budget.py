@@ -251,14 +251,14 @@ class BudgetedDeferral(Wrapper):
             # A model ranks its training rows otherwise than new ones. A threshold does not carry
             # over from models of fewer rows to the final one, but this difference in use does.
             shifts = []
-            for seen, unseen in (map(rows.take, split) for split in splits):
-                model = seen.fit(template)
-                shifts.append(
-                    training_shift(claims(model, seen)[0], claims(model, unseen)[0], self.budget)
-                )
+            for seen, unseen in (map(rows.take, split) for split in reversed(splits)):
+                use = claims(model := seen.fit(template), unseen)
+                shifts.append(training_shift(claims(model, seen).claims, use.claims, self.budget))
             aim = self.budget + float(np.mean(shifts))
             if aim >= _LEAST_TELLING_SHARE * self.budget:
                 return everyone, aim
+            self.estimator_ = model  # of the first split
+            return use, self.budget
         unseen = self._hold_out(rows, splits, template)
         return claims(self.estimator_, unseen), self.budget
 

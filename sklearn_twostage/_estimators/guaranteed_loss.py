@@ -135,6 +135,7 @@ class GuaranteedLoss(Wrapper):
             return self._rule(unseen, self._test(unseen, seed))
         splits, template = rows.split(self.cv, rng), self._template(rng)
         if not (model := self._searching_model(template)):
+            self._hold_out(rows, splits, template)
             unseen = self._on_unseen_rows(rows, splits, template)
             return self._rule(unseen, self._test(unseen, seed))
         charged = model.c if model.price is None else model.price
@@ -148,7 +149,9 @@ class GuaranteedLoss(Wrapper):
             _, self.estimator_, test = min(passed, key=lambda fit: fit[2].spend)
             self.price_factor_ = cast(float, test.factor)
             return PriceFactor(self.price_factor_)
-        for scale, *_ in reversed(passed):  # one split may have flattered the highest
+        for scale, self.estimator_, _ in reversed(
+            passed
+        ):  # one split may have flattered the highest
             unseen = self._on_unseen_rows(rows, splits, at(scale))
             if (test := self._test(unseen, seed)).factor is not None:
                 break

@@ -141,6 +141,7 @@ class GuaranteedRecall(Wrapper):
             splits, template = rows.split(self.cv, rng), self._template(rng)
             if splits and self._searching_model(template):
                 pilot = self._raise_stakes(template, rows.take(splits[0][0]))
+            self._hold_out(rows, splits, template)
             evaluation, rows, *_ = self._on_unseen_rows(rows, splits, template)
         inner = evaluation.policy
         if pilot is not None:  # the stages were fitted at the raised stakes, not the real ones

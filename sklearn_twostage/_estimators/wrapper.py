@@ -203,15 +203,13 @@ class Wrapper(MetaEstimatorMixin, Probabilities, OnePurchase, VersionedEstimator
         return unseen
 
     def _on_unseen_rows(self, rows: FitArguments, splits: list[Any], template: Any) -> Unseen:
-        """Set ``estimator_``, and return what it would do on rows that it has not seen."""
-        unseen = self._hold_out(rows, splits, template)
-        first = evaluate(self.estimator_, unseen)
+        """After ``_hold_out``, set the final ``estimator_``. Return what it does on new rows."""
+        tests = [test for _, test in splits]
         if self.confidence is not None:
-            return Unseen(first, unseen)
+            return Unseen(evaluate(self.estimator_, unseen := rows.take(tests[0])), unseen)
         fits = [Fit(self.estimator_, rows.take(splits[0][0]))]
         fits += [Fit(seen.fit(template), seen) for seen in (rows.take(t) for t, _ in splits[1:])]
-        tests = [test for _, test in splits]
-        parts = [first, *map(evaluate, (f.model for f in fits[1:]), map(rows.take, tests[1:]))]
+        parts = list(map(evaluate, (fit.model for fit in fits), map(rows.take, tests)))
         # Only a model with the same stages can speak for another, and a search for sequences may
         # find other stages on other rows. If none can speak for all rows' model, the first stays.
         whole = evaluate(*(final := Fit(rows.fit(template), rows)))
