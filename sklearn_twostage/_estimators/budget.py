@@ -1,6 +1,6 @@
 """Keep the share of rows that buy, or their mean spend, within a budget."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,16 +9,15 @@ import numpy as np
 from scipy.special import expit
 
 from .._data.checks import check_choice, check_number, read_weights
-from .._data.duplicates import find_duplicates
 from .._data.fit_arguments import FitArguments
 from .._data.hidden_gaps import transform_keeping_gaps
 from .._data.masks import read_mask
-from .._data.tables import is_pandas
+from .._data.tables import as_table, is_pandas
 from .._data.warn import warn_caller
 from .._policy.batch import Batch
 from .._policy.policy import Policy, Rule, policy_of
 from .._rules.budget import EXPLORING_RATES, ShareBudget, SpendBudget
-from .._rules.calibration_rows import dependent_units, inverse_propensities
+from .._rules.calibration_rows import called, dependent_units, inverse_propensities
 from .._rules.loss import PriceFactor
 from .._rules.price_multiplier import Results, spend_claims
 from .._rules.recall import MinRecall
@@ -49,6 +48,15 @@ def _least(claims: Claims, inner: Policy) -> float:
     if not inner.task.must_buy:
         return 0.0
     return claims.used(Cutoff(LARGEST - 1)) / float(claims.weight.sum() or 1)
+
+
+def _tables_in(Z: Any, n_rows: int) -> list[Table]:
+    """Return the tables of costly cells that cover all rows."""
+    parts = [own for own in (Z.values() if isinstance(Z, Mapping) else [Z]) if own is not None]
+    tables = [
+        as_table(own, "Z", allow_1d=True, allow_empty=True) for own in parts if not callable(own)
+    ]
+    return [table for table in tables if table.shape[0] == n_rows]
 
 
 class BudgetedDeferral(Wrapper):
@@ -161,6 +169,7 @@ class BudgetedDeferral(Wrapper):
         claims, guessed, complete, if_empty = use
         inner = policy_of(self.estimator_)
         if self.unit == "spend" and self.budget * (1 + 1e-9) < (least := _least(claims, inner)):
+            self._check_guesses(claims, guessed, Cutoff(LARGEST - 1))
             raise ValueError(
                 f"No policy keeps a budget of {self.budget:g}: every row must call a model, "
                 f"and the cheapest ones that this router starts with cost {least:g} a row. "
@@ -208,9 +217,8 @@ class BudgetedDeferral(Wrapper):
         batch = Batch.read_cheap(policy, table)
         cheap = batch.purchased.cheap
         weight = read_weights(given("sample_weight"), rows.X if is_pandas(rows.X) else cheap)
-        units = dependent_units(batch, given("groups"), None)
-        if self.confidence is not None and units is None:
-            units = find_duplicates([cheap], np.zeros(len(weight), dtype=np.intp))
+        whole = policy.schema.as_table(table)
+        units = dependent_units([whole, *_tables_in(Z, len(weight))], given("groups"))
         if self.unit == "share":
             if policy.task.must_buy and self.budget < 1:
                 raise ValueError(
@@ -219,10 +227,12 @@ class BudgetedDeferral(Wrapper):
                 )
             claims = Claims.one_each(priorities(batch.first_step().log_odds), cheap, weight)
             return _Use(replace(claims, units=units), np.zeros(len(weight), dtype=bool), 1.0)
-        only_cheap = policy.schema.as_table(table).shape[1] == cheap.shape[1]
+        only_cheap = whole.shape[1] == cheap.shape[1]
         batch, paid = Batch.read(policy, table, {} if Z is None and only_cheap else Z), None
         if given("bought") is not None:
             paid = read_mask(given("bought"), "bought", cheap, policy.groups)
+        if policy.task.must_buy and rows.y is not None and not policy.schema.empty_is_result:
+            paid = called(batch.task.read_y(rows.y, cheap), paid)
         results = Results(batch, paid)
         claims, guessed, needed = spend_claims(results, weight)
         everything = batch.bills.spend(np.ones(len(policy.groups), dtype=bool))
@@ -234,7 +244,7 @@ class BudgetedDeferral(Wrapper):
             factor = inverse_propensities(batch, truth, weight, given("propensity"), tried, needed)
             claims = replace(claims, weight=weight * factor / factor[weight > 0].max())
         if_empty = partial(results.spend_if_empty, weight=weight)
-        in_doubt = results.are_in_doubt()
+        in_doubt = results.are_in_doubt(has_bought=given("bought") is not None)
         return _Use(
             replace(claims, units=units), guessed, float(most), if_empty if in_doubt else None
         )

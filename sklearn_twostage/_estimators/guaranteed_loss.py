@@ -11,7 +11,7 @@ from .._data.costs import ScaledCost
 from .._data.fit_arguments import FitArguments
 from .._policy.policy import Rule
 from .._rules.budget import Budget
-from .._rules.calibration_rows import dependent_units, inverse_propensities
+from .._rules.calibration_rows import as_if_all_graded, inverse_propensities, units_of
 from .._rules.loss import LEAST_FACTOR, PriceFactor, price_path, upper_bound
 from .._rules.recall import MinRecall
 from .._rules.threshold import independent_sample, typical_draw
@@ -233,9 +233,9 @@ class GuaranteedLoss(Wrapper):
         """Return a function from the rows' losses to the mean loss that can be promised."""
         low, high = _loss_range(evaluation, losses[:, weight > 0])
         heaviest = self._heaviest(weight)
-        units = dependent_units(evaluation.batch, rows.metadata.get("groups"), evaluation.truth)
+        units = units_of(evaluation, rows.metadata.get("groups"))
         if self.confidence is None:  # room for one more draw with the worst loss, as for a budget
-            one = self.max_weight or typical_draw(weight, np.asarray(units))
+            one = self.max_weight or typical_draw(weight, units)
             return lambda loss: float((loss @ weight + one * high) / (weight.sum() + one))
         if rows.metadata.get("sample_weight") is not None:
             self._warn_about_unseen_weights(weight, heaviest, (self.max_loss - low) / (high - low))
@@ -245,7 +245,12 @@ class GuaranteedLoss(Wrapper):
 
 
 def _weights(evaluation: Evaluation, rows: FitArguments) -> Floats:
-    """Return weights under which the rows that have every result are a sample of all rows."""
+    """Return weights under which the rows whose loss is always known are a sample of all rows."""
+    weight = _as_if_all_bought(evaluation, rows)
+    return as_if_all_graded(evaluation, weight) if evaluation.task.must_buy else weight
+
+
+def _as_if_all_bought(evaluation: Evaluation, rows: FitArguments) -> Floats:
     weight, used = evaluation.weight, evaluation.used_groups
     if evaluation.tried[weight > 0][:, used].all():
         return weight
@@ -256,7 +261,9 @@ def _weights(evaluation: Evaluation, rows: FitArguments) -> Floats:
             "depends on them. Pass rows for which everything was bought."
         )
     propensity, tried = rows.metadata.get("propensity"), evaluation.tried
-    factor = inverse_propensities(evaluation.batch, evaluation.truth, weight, propensity, tried)
+    factor = inverse_propensities(
+        evaluation.batch, evaluation.truth, weight, propensity, tried, used
+    )
     return weight * factor / factor[weight > 0].max()
 
 

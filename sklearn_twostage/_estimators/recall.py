@@ -13,7 +13,7 @@ from .._data.pipelines import last_step
 from .._data.warn import warn_caller
 from .._policy.policy import Rule
 from .._rules.budget import Budget
-from .._rules.calibration_rows import dependent_units, inverse_propensities
+from .._rules.calibration_rows import inverse_propensities, units_of
 from .._rules.loss import PriceFactor
 from .._rules.recall import AddedCosts, MinRecall, difficulty
 from .._rules.rerouting import Aim, reroute
@@ -176,13 +176,13 @@ class GuaranteedRecall(Wrapper):
                 evaluation.weight,
                 rows.metadata.get("propensity"),
                 evaluation.tried,
+                evaluation.used_groups,
             )
             evaluation.weight = evaluation.weight * (factor / factor[cases].max())
         weight = evaluation.weight * cases
         heaviest = self._heaviest(weight)
         misses = Claims.one_each(np.zeros(len(weight)), evaluation.purchased.cheap, weight)
-        groups, truth = rows.metadata.get("groups"), evaluation.truth if self.confidence else None
-        misses = replace(misses, units=dependent_units(evaluation.batch, groups, truth))
+        misses = replace(misses, units=units_of(evaluation, rows.metadata.get("groups")))
         if self.confidence is None:
             guiding, allowance = evaluation.weight, self._on_average(misses)
         else:

@@ -20,7 +20,7 @@ from .._data.hidden_gaps import gaps_restored
 from .._data.pipelines import last_step, unwrap
 from .._data.warn import warn_caller
 from .._policy.policy import Policy, Rule, policy_of
-from .._rules.calibration_rows import pool_folds, same_stages
+from .._rules.calibration_rows import CalibrationRows, pool_folds, same_stages
 from .._stages.user_estimators import seeded_clone
 from .._state import VersionedEstimator, atomic_fit, draw_seed
 from .._training.evaluation import Evaluation
@@ -53,7 +53,7 @@ class Unseen(NamedTuple):
 
 def evaluate(estimator: Any, rows: FitArguments) -> Evaluation:
     Z, weight, bought = map(rows.metadata.get, ("Z", "sample_weight", "bought"))
-    return Evaluation(estimator, rows.X, rows.y, Z, weight, bought=bought)
+    return CalibrationRows(estimator, rows.X, rows.y, Z, weight, bought=bought)
 
 
 def if_wrapped_has(method: Callable[..., Any]) -> Any:

@@ -21,7 +21,8 @@ from .threshold import DECIMALS, LARGEST, Claims, Cutoff, as_priority
 #: something can still fall back on its next cheapest edge.
 _PROHIBITIVE = 400
 
-#: Rows, what they have paid for, and the lowest and the highest multiplier that lead there.
+#: Rows, what they have paid for, what they have, the chance of that, and the lowest and the highest
+#: multiplier that lead there.
 _States: TypeAlias = list[np.ndarray]
 #: Positions among some rows, what each of them buys, and between which multipliers it does.
 _Choices: TypeAlias = Iterator[tuple[Ints, Ints, Floats, Floats]]
@@ -129,7 +130,9 @@ class Results:
 
     def came(self, group: int) -> Bools:
         if group not in self._came:
-            self._came[group] = self.batch.fetch(group, self.paid)
+            schema = self.batch.policy.schema
+            is_blind = not schema.costly[schema.options[group]].width  # nothing can be missing
+            self._came[group] = self.batch.fetch(group, None if is_blind else self.paid)
         return self._came[group]
 
     def tried(self) -> Bools:
@@ -142,15 +145,16 @@ class Results:
     def is_given(self, group: int) -> bool:
         return self.batch.purchased.whole(group) is not None
 
-    def are_in_doubt(self) -> bool:
+    def are_in_doubt(self, *, has_bought: bool) -> bool:
         """Tell whether there are gaps, here or else in training, that may be empty results."""
         policy = self.batch.policy
         in_training = policy.empty_shares if not policy.schema.empty_is_result else None
         for group in policy.used_groups if self.offered.sum() > 1 else ():
-            has_gaps = not self.came(group).all()
-            if not self.is_given(group):
-                has_gaps = in_training is not None and in_training[group] > 0
-            if has_gaps and (self.paid is None or not self.is_given(group)):
+            is_known = (self.came(group) | self.empty[:, group]).all()
+            if self.is_given(group):
+                if not is_known and not has_bought:
+                    return True
+            elif not is_known and in_training is not None and in_training[group] > 0:
                 return True
         return False
 
@@ -175,7 +179,7 @@ def spend_claims(results: Results, weight: Floats) -> tuple[Claims, Bools, list[
     """
     batch, empty = results.batch, results.empty
     graph, prices, trace = batch.policy.graph, replace(batch.bills, cap=np.inf), batch.start()
-    everyone, goes_on = np.arange(batch.n_rows), np.array([bool(own) for own in graph.edges])
+    everyone, goes_on = np.arange(batch.n_rows), np.array([*map(bool, graph.edges), True])
     bills = np.column_stack(
         [*map(prices.spend, graph.members), prices.ahead((), [*graph.edges[0]])]
         + [prices.spend(results.offered)] * bool(empty.any())
@@ -185,49 +189,55 @@ def spend_claims(results: Results, weight: Floats) -> tuple[Claims, Bools, list[
     is_needed, nothing = np.zeros(graph.n_groups, dtype=bool), np.empty(0)
     parts: list[tuple[np.ndarray, ...]] = [(everyone[:0], nothing, nothing, nothing.astype(bool))]
 
-    def claim(rows: Ints, low: Floats, high: Floats, amount: Floats, guess: Bools) -> None:
-        ends = low > 0
-        parts.append((rows, high, amount, guess))
-        parts.append((rows[ends], low[ends], -amount[ends], guess[ends]))
+    def claim(rows: Ints, low: Floats, high: Floats, amount: Floats, guess: bool) -> None:
+        guesses, ends = np.full(len(rows), guess), low > 0
+        parts.append((rows, high, amount, guesses))
+        parts.append((rows[ends], low[ends], -amount[ends], guesses[ends]))
 
-    def choices(node: int, rows: Ints, bought: Bools, low: Floats, high: Floats) -> _Choices:
-        trace.has[rows] = bought & ~empty[rows]
-        trace.bought[rows] = trace.closed[rows] = bought
+    def node_of(bought: Bools, has: Bools) -> Ints:
+        """Return the nodes that rows are at, or -1 where they may take the detour."""
+        is_short = (bought & ~has).any(axis=1) & (batch.policy.detour is not None)
+        return np.where(is_short, -1, graph.locate(has))
+
+    def choices(node: int, rows: Ints, ahead: Floats, low: Floats, high: Floats) -> _Choices:
         if node < 0:
             yield from _ways_round(batch, trace, rows, low, high)
             return
         step = trace.visit(node, rows, batch.step(node, rows, trace)).step
-        ahead = prices.take(rows).ahead(bought, step.groups)
-        for own, edge, start, end in _choices(step, ahead / batch.task.unit, low, high):
+        price = ahead[:, step.groups] / batch.task.unit
+        for own, edge, start, end in _choices(step, price, low, high):
             yield own, np.take(step.groups, edge), start, end
 
-    def follow(node: int, rows: Ints, bought: Bools, *between: Floats) -> Iterator[_States]:
+    def follow(node: int, states: _States) -> Iterator[_States]:
+        rows, bought, has, chance, low, high = states
+        trace.has[rows], trace.bought[rows], trace.closed[rows] = has, bought, bought
         ahead = prices.take(rows).ahead(bought, range(graph.n_groups))
-        for own, group, start, end in choices(node, rows, bought, *between):
-            row, after = rows[own], bought[own]
-            after[np.arange(len(own)), group] = True
-            claim(row, start, end, ahead[own, group], np.zeros(len(row), dtype=bool))
-            needs = goes_on[graph.locate(after)] | (after & empty[row]).any(axis=1)
-            # At the end of its path, a row goes on only if the result is empty.
-            chance, known = np.where(needs, 1, results.empty_share[group]), empty[row, group]
-            for new in np.unique(group[chance > 0]).tolist():
-                known |= (group == new) & results.came(new)[row]
-                is_needed[new] = True
-            rest = chance * np.maximum(bills[row].max(axis=1) - prices.take(row).spend(after), 0)
-            on, lost = needs & known, ~known & (rest > 0)
-            claim(row[lost], start[lost], end[lost], rest[lost], needs[lost])
-            yield [row[on], after[on], start[on], end[on]]
+        for own, group, start, end in choices(node, rows, ahead, low, high):
+            row, new = rows[own], group[:, None] == np.arange(graph.n_groups)
+            paid, share = bought[own] | new, results.empty_share[group]
+            claim(row, start, end, chance[own] * ahead[own, group], False)
+            needs, came = goes_on[node_of(paid, has[own] | new)], np.zeros(len(row), dtype=bool)
+            is_needed[group[needs]] = True
+            for read in np.unique(group[needs | (share > 0)]).tolist():
+                came |= (group == read) & results.came(read)[row]
+            unknown = ~came & ~empty[row, group]
+            rest = chance[own] * (bills[row].max(axis=1) - prices.take(row).spend(paid))
+            lost = needs & unknown & (rest > 0)
+            claim(row[lost], start[lost], end[lost], rest[lost], True)
+            # A last result matters only if it is empty, which an unknown one is as often as others.
+            onward = chance[own] * np.select([came, unknown], [needs, ~needs * share], 1)
+            after = row, paid, has[own] | new & came[:, None], onward, start, end
+            yield [part[onward > 0] for part in after]
 
-    states = [everyone, trace.has.copy(), np.zeros(batch.n_rows), np.full(batch.n_rows, np.inf)]
+    ones = np.ones(batch.n_rows)
+    states: _States = [everyone, trace.has.copy(), trace.has.copy(), ones, 0 * ones, np.inf * ones]
     while len(states[0]):
-        # A trace holds one state of each row, and a step is of one node. The detour counts as -1.
-        lost = states[1] & empty[states[0]]
-        nodes = graph.locate(states[1] & ~lost)
-        nodes[lost.any(axis=1) & (batch.policy.detour is not None)] = -1
-        node = nodes[nodes >= 0].min() if (nodes >= 0).any() else -1
+        # A trace holds one state of each row, and a step is of one node.
+        nodes = node_of(states[1], states[2])
+        node = min(np.unique(nodes).tolist(), key=lambda node: (node < 0, node))
         there = np.flatnonzero(nodes == node)
         turn = there[np.unique(states[0][there], return_index=True)[1]]
-        later = follow(node, *(part[turn] for part in states))
+        later = follow(node, [part[turn] for part in states])
         waiting = (np.delete(part, turn, axis=0) for part in states)
         states = list(map(np.concatenate, zip(waiting, *later, strict=True)))
     row, multiplier, amount, guessed = map(np.concatenate, zip(*parts, strict=True))

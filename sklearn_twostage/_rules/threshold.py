@@ -6,7 +6,6 @@ import numpy as np
 from scipy import stats
 from scipy.special import rel_entr
 
-from .._data.duplicates import find_duplicates
 from .._data.input_warnings import MIN_ROWS
 from .._data.row_hash import row_uniforms
 from .._data.tables import take_rows
@@ -102,9 +101,7 @@ class Claims:
     @property
     def typical_weight(self) -> float:
         """The weight of the row, with its copies, that a random unit of weight belongs to."""
-        units = self.units
-        if units is None:
-            units = find_duplicates([self.cheap], np.zeros(len(self.weight), dtype=np.intp))
+        units = np.arange(len(self.weight)) if self.units is None else self.units
         return typical_draw(self.weight, units)
 
     def thinned(self, heaviest: float, rng: np.random.RandomState) -> "Claims":

@@ -8,7 +8,13 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
 
-from sklearn_twostage import BudgetedDeferral, ModelRouter, MultiStageClassifier, TwoStageClassifier
+from sklearn_twostage import (
+    BudgetedDeferral,
+    GuaranteedLoss,
+    ModelRouter,
+    MultiStageClassifier,
+    TwoStageClassifier,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No model answered")]
 
@@ -77,3 +83,22 @@ def test_a_router_that_stops_at_an_empty_result_still_gets_an_answer():
     table, _ = draw("router", 2)
     answered = pd.notna(serve(model, table).predictions)
     np.testing.assert_array_equal(answered, pd.notna(serve(fitted("router"), table).predictions))
+
+
+def test_a_log_tells_how_often_the_results_that_it_lacks_would_be_empty():
+    table, _ = draw("options", 1)
+    log = serve(fitted("options"), table)
+    model = limited("options", 0.025, log.table, bought=log.bought)
+    assert serve(model, table).spend.mean() == pytest.approx(0.025, rel=0.1)
+
+
+@pytest.mark.parametrize("told_by", ["bought", "losses"])
+def test_a_router_keeps_its_limits_where_calls_bring_no_answer(told_by):
+    table, losses = draw("router", 1)
+    y, known = (losses, EVERYTHING) if told_by == "bought" else (losses.fillna(1), None)
+    done = serve(limited("router", 0.04, table, y, bought=known), table)
+    assert done.spend.mean() == pytest.approx(0.04, rel=0.01)
+    model = GuaranteedLoss(FrozenEstimator(fitted("router")), 0.22).fit(table, y, bought=known)
+    answers = serve(model, table).predictions
+    loss = [1 if name is None else losses[name][row] for row, name in enumerate(answers)]
+    assert 0.2 < np.mean(loss) <= 0.22

@@ -9,6 +9,7 @@ import pytest
 from decision_models import COSTLY, Dictated, patients
 from numpy.testing import assert_array_equal
 from scipy import stats
+from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression
@@ -179,3 +180,38 @@ def test_prices_and_fees_may_be_in_another_unit_than_the_loss(confidence):
     done = model.acquire(table[3000:, :1], lambda group, rows: table[3000:][rows, group])
     assert 0.11 < np.mean(done.predictions != y[3000:]) < 0.17
     assert set(done.spend) == {0, 50}
+
+
+def queries(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    sure = rng.uniform(0.3, 1, n_rows)
+    wrong = {"small": rng.random(n_rows) > sure, "large": rng.random(n_rows) < 0.05}
+    return pd.DataFrame({"sure": sure}), 1.0 * pd.DataFrame(wrong)
+
+
+ROUTER = ModelRouter({"small": 0.01, "large": 0.2}, costly_features={"small": ["sure"]})
+
+
+@pytest.mark.slow
+def test_a_router_calibrates_on_a_log_in_which_mostly_doubtful_answers_are_graded():
+    router = FrozenEstimator(clone(ROUTER).set_params(random_state=0).fit(*queries(1500, 0)))
+    log, losses = queries(8000, 1)
+    is_graded = np.random.default_rng(2).random(8000) < np.where(log.sure < 0.7, 0.9, 0.3)
+    graded = losses.mul(np.where(is_graded, 1, np.nan), axis=0)
+    large = GuaranteedLoss(router, 0.2).fit(log, graded).predict(log) == "large"
+    assert np.where(large, 0.05, 1 - log.sure).mean() == pytest.approx(0.2, abs=0.02)
+    with pytest.raises(ValueError, match="queries of every kind"):
+        GuaranteedLoss(router, 0.2).fit(log, losses.where(log.sure < 0.7))
+
+
+@pytest.mark.slow
+def test_no_model_is_fitted_twice(monkeypatch):
+    fits, fit = [], ModelRouter.fit
+
+    def counting(self, X, y):
+        fits.append((self.c.factor, tuple(X.index)))
+        return fit(self, X, y)
+
+    monkeypatch.setattr(ModelRouter, "fit", counting)
+    GuaranteedLoss(ROUTER, 0.15, cv=2, random_state=0).fit(*queries(600, 0))
+    assert len(set(fits)) == len(fits) > 3

@@ -118,3 +118,18 @@ def test_a_budget_without_room_for_exploring_asks_for_a_refit_first():
     budget = BudgetedDeferral(FROZEN, 0.005).fit(NEW)
     with pytest.raises(ValueError, match=r"no room for exploring\. Fit it anew, and raise"):
         budget.start(NEW[CHEAP], explore=0.01)
+
+
+@pytest.mark.parametrize("confidence", [None, 0.9])
+def test_rows_that_share_a_whole_number_are_no_copies(confidence):
+    table, y = clinic(3000, 1)
+    table[:, 0] = (20 * table[:, 0]).round()  # such as an age, or a count of tokens
+    stage = LinearDiscriminantAnalysis()
+    model = MultiStageClassifier(0.002, costly_features=[1, 2], stage=stage, random_state=0)
+    frozen = FrozenEstimator(model.fit(table[:1000], y[:1000]))
+    limited = BudgetedDeferral(frozen, 0.001, unit="spend", confidence=confidence, random_state=0)
+    spend = 0.002 * limited.fit(table[1000:]).purchases(table[1000:]).sum(axis=1).mean()
+    assert (0.85 if confidence else 0.97) < spend / 0.001 <= 1
+    if confidence is None:
+        answers = GuaranteedRecall(frozen, 0.96).fit(table[1000:], y[1000:]).predict(table[1000:])
+        assert 0.96 <= answers[y[1000:] == 1].mean() < 0.965
