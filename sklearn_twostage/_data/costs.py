@@ -18,6 +18,8 @@ from .warn import warn_caller
 
 #: A regressor's ``c="auto"`` is this share of what the best constant loses.
 _AUTO_SHARE = 0.05
+#: The words by which the warning of too high a price is known.
+NEVER_PAYS = "can never pay and no row is deferred to it"
 
 
 @stored("scaled_cost")
@@ -74,7 +76,7 @@ def warn_if_never_pays(costs: Floats, schema: Schema, task: Task) -> None:
         if lowest >= unit:
             warn_caller(
                 f"c = {lowest:g} is at least the cost of the worst error ({unit:g}), so "
-                f"{schema.name_of(option)} can never pay and no row is deferred to it. Check the "
+                f"{schema.name_of(option)} {NEVER_PAYS}. Check the "
                 "units: c is the price divided by the cost of an error, or is in the units of "
                 "cost_matrix if you pass one."
             )

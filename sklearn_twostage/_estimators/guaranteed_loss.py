@@ -1,5 +1,6 @@
 """Reach a given quality, as cheaply as possible."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from .._data.checks import check_number
-from .._data.costs import ScaledCost
+from .._data.costs import NEVER_PAYS, ScaledCost
 from .._data.fit_arguments import FitArguments
 from .._policy.policy import Rule
 from .._rules.budget import Budget
@@ -73,7 +74,8 @@ class GuaranteedLoss(Wrapper):
     estimator_ : estimator
         The fitted ``estimator``, without the guarantee. One that buys step by step has stages only
         for the groups that pay. Unless it is frozen, it is therefore fitted at several scaled
-        prices, typically five, and this is the one that meets the target most cheaply.
+        prices, typically five, and this is the one that meets the target most cheaply. So is any
+        model with a price above the cost of the worst error.
     price_factor_ : float
         The model buys what it expects to save more than this multiple of the price.
     classes_ : ndarray of shape (n_classes,)
@@ -134,10 +136,20 @@ class GuaranteedLoss(Wrapper):
             unseen = Unseen(evaluate(self.estimator_, rows), rows)
             return self._rule(unseen, self._test(unseen, seed))
         splits, template = rows.split(self.cv, rng), self._template(rng)
-        if not (model := self._searching_model(template)):
-            self._hold_out(rows, splits, template)
-            unseen = self._on_unseen_rows(rows, splits, template)
-            return self._rule(unseen, self._test(unseen, seed))
+        with warnings.catch_warnings():
+            if self._learner(template):  # its prices are scaled, so their unit does not matter
+                warnings.filterwarnings("ignore", f".*{NEVER_PAYS}")
+            return self._train(rows, splits, template, seed)
+
+    def _train(self, rows: FitArguments, splits: list[Any], template: Any, seed: int) -> Rule:
+        model = self._learner(template)
+        if not self._searches(template):
+            held_out = self._hold_out(rows, splits, template)
+            batch = evaluate(self.estimator_, held_out).batch
+            # No factor brings back a purchase that costs more than the worst error.
+            if not model or (batch.task.in_units(batch.prices.own) < batch.task.ceiling).all():
+                unseen = self._on_unseen_rows(rows, splits, template)
+                return self._rule(unseen, self._test(unseen, seed))
         charged = model.c if model.price is None else model.price
 
         def at(scale: float) -> Any:

@@ -139,7 +139,7 @@ class GuaranteedRecall(Wrapper):
             evaluation = evaluate(self.estimator_, rows)
         else:
             splits, template = rows.split(self.cv, rng), self._template(rng)
-            if splits and self._searching_model(template):
+            if splits and self._searches(template):
                 pilot = self._raise_stakes(template, rows.take(splits[0][0]))
             self._hold_out(rows, splits, template)
             evaluation, rows, *_ = self._on_unseen_rows(rows, splits, template)

@@ -220,12 +220,15 @@ class Wrapper(MetaEstimatorMixin, Probabilities, OnePurchase, VersionedEstimator
         pool_folds(whole, [(tests[k], parts[k]) for k in alike])
         return Unseen(whole, rows, [fits[k] for k in alike], final)
 
-    def _searching_model(self, template: Any) -> Any:
-        """Return the model in the template if it searches for stages that pay at its settings."""
+    def _learner(self, template: Any) -> Any:
+        """Return the model in the template, if it is one that learns from its own settings."""
         model = last_step(template)
-        is_sequence = isinstance(model, Learner) and not isinstance(model, OnePurchase)
         is_frozen = model is last_step(self.estimator)  # the caller's own, which is not refitted
-        return model if is_sequence and not is_frozen else None
+        return model if isinstance(model, Learner) and not is_frozen else None
+
+    def _searches(self, template: Any) -> bool:
+        """Tell whether the model has stages only for the groups that pay at its settings."""
+        return not isinstance(self._learner(template), OnePurchase | None)
 
     def _heaviest(self, weight: Floats) -> float:
         """Return the most that a row of the population is taken to weigh."""

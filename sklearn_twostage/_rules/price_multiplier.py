@@ -6,12 +6,14 @@ what they save for each unit of money, and a row may change to a cheaper one bef
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
+from .._policy import off_path
 from .._policy.batch import Batch
-from .._policy.loop import Trace, by_group
+from .._policy.loop import Trace, lead
 from .._policy.policy import Rows, Rule
 from .._policy.step import Step, best_edge
 from .._typing import Bools, Floats, Ints, Table
@@ -105,7 +107,7 @@ def _ways_round(batch: Batch, trace: Trace, rows: Ints, low: Floats, high: Float
     probed, own = Batch(probe.applied_to(batch.policy), batch.purchased), np.arange(len(rows))
     while len(own):
         probe.low[rows[own]], probe.high[rows[own]], trace.on_path[:] = low, high[own], False
-        probed.advance(replace(trace, visits=[]), rows[own])
+        off_path.advance(probed, replace(trace, visits=[]), rows[own])
         wish, end = trace.wish[rows[own]], probe.high[rows[own]]
         yield own[buys := wish >= 0], wish[buys], low[buys], end[buys]
         own, low = own[more := end < high[own]], end[more]
@@ -161,13 +163,13 @@ class Results:
     def spend_if_empty(self, rule: Rule, weight: Floats) -> float:
         """Return the mean bill in service under one more rule, if every gap is an empty result."""
         batch = Batch(rule.applied_to(self.batch.policy), self.batch.purchased)
-        trace, rows = batch.start(), np.arange(batch.n_rows)
-        while len(rows):
-            batch.advance(trace, rows)
-            for group, buyers in by_group(trace.wish).items():
-                trace.bought[buyers, group] = trace.closed[buyers, group] = True
-                trace.has[buyers, group] = self.came(group)[buyers]
-            rows = np.flatnonzero(trace.wish >= 0)
+        lead(
+            trace := batch.start(),
+            np.arange(batch.n_rows),
+            partial(off_path.advance, batch, trace),
+            lambda group, buyers: self.came(group)[buyers],
+            lambda group, buyers: np.ones(len(buyers), dtype=bool),
+        )
         return float(np.average(batch.bills.spend(trace.bought), weights=weight))
 
 

@@ -22,6 +22,7 @@ from sklearn_twostage import (
     GuaranteedRecall,
     ModelRouter,
     MultiStageClassifier,
+    TwoStageClassifier,
     TwoStageRegressor,
 )
 from sklearn_twostage._rules.loss import upper_bound
@@ -215,3 +216,15 @@ def test_no_model_is_fitted_twice(monkeypatch):
     monkeypatch.setattr(ModelRouter, "fit", counting)
     GuaranteedLoss(ROUTER, 0.15, cv=2, random_state=0).fit(*queries(600, 0))
     assert len(set(fits)) == len(fits) > 3
+
+
+@pytest.mark.slow
+def test_a_single_purchase_may_be_priced_in_another_unit_too():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=6000)
+    table = np.outer(y, [1, 3]) + rng.normal(size=(6000, 2))
+    dollars = TwoStageClassifier(20, costly_features=[1], kernel="linear")
+    model = GuaranteedLoss(dollars, 0.15, cv=2, random_state=0).fit(table[:2000], y[:2000])
+    done = model.acquire(table[2000:, :1], lambda group, rows: table[2000:][rows, 1])
+    assert np.mean(done.predictions != y[2000:]) == pytest.approx(0.15, abs=0.03)
+    assert set(done.spend) == {0, 20}
