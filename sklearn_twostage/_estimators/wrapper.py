@@ -154,7 +154,8 @@ class Wrapper(MetaEstimatorMixin, Probabilities, OnePurchase, VersionedEstimator
             The chance that each row's costly columns were bought. None estimates it if some rows
             lack them. See :doc:`/guide/selective_logs`.
         bought : array-like of bool of shape (n_samples, n_groups), default=None
-            The groups that were paid for, as ``acquire`` returns them.
+            The groups that were paid for, as ``acquire`` returns them. With it, the limit also
+            covers results that come back empty.
 
         Returns
         -------

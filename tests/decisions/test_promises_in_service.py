@@ -131,5 +131,6 @@ def test_rows_that_share_a_whole_number_are_no_copies(confidence):
     spend = 0.002 * limited.fit(table[1000:]).purchases(table[1000:]).sum(axis=1).mean()
     assert (0.85 if confidence else 0.97) < spend / 0.001 <= 1
     if confidence is None:
-        answers = GuaranteedRecall(frozen, 0.96).fit(table[1000:], y[1000:]).predict(table[1000:])
+        careful = GuaranteedRecall(frozen, 0.96, random_state=0)
+        answers = careful.fit(table[1000:], y[1000:]).predict(table[1000:])
         assert 0.96 <= answers[y[1000:] == 1].mean() < 0.965
