@@ -1,5 +1,6 @@
 """A budget in money against the bills of ``acquire``, where results come back empty."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -98,7 +99,10 @@ def test_a_router_keeps_its_limits_where_calls_bring_no_answer(told_by):
     y, known = (losses, EVERYTHING) if told_by == "bought" else (losses.fillna(1), None)
     done = serve(limited("router", 0.04, table, y, bought=known), table)
     assert done.spend.mean() == pytest.approx(0.04, rel=0.01)
-    model = GuaranteedLoss(FrozenEstimator(fitted("router")), 0.22).fit(table, y, bought=known)
-    answers = serve(model, table).predictions
+    model = GuaranteedLoss(FrozenEstimator(fitted("router")), 0, random_state=0)
+    with pytest.raises(ValueError, match="can't be met") as caught:
+        model.fit(table, y, bought=known)
+    best = float(re.search(r"keep is max_loss=([\d.]*\d)", str(caught.value))[1])
+    answers = serve(model.set_params(max_loss=best).fit(table, y, bought=known), table).predictions
     loss = [1 if name is None else losses[name][row] for row, name in enumerate(answers)]
-    assert 0.2 < np.mean(loss) <= 0.22
+    assert best - 0.002 < np.mean(loss) <= best
