@@ -20,7 +20,7 @@ from .._stages.scorecard import plain, text
 from .._stages.scorecard.card import Card, Tariff
 from .._stages.scorecard.stage import CardClasses, CardStage, reasons_of
 from .._state import VersionedEstimator
-from .._tasks.base import TaskReader
+from .._tasks.base import Task, TaskReader
 from .._tasks.classes import Classes
 from .._tasks.cost_matrix import classification, read_cost_matrix
 from .._training.fit import Trainer
@@ -215,7 +215,9 @@ class MultiStageScorecard(Probabilities, Learner, ClassifierMixin, VersionedEsti
         card : dict
             Its keys are listed in :meth:`from_dict`. Later releases will read it.
         """
-        return plain.to_dict(fitted(self, "_card_"), self._tariff())
+        card, tariff = fitted(self, "_card_"), self._tariff()
+        _check_units(card, tariff, self.policy_.task, "cost_matrix")  # or it could not be read back
+        return plain.to_dict(card, tariff)
 
     @classmethod
     def from_dict(cls, card: Mapping[str, Any]) -> "MultiStageScorecard":
@@ -261,11 +263,7 @@ class MultiStageScorecard(Probabilities, Learner, ClassifierMixin, VersionedEsti
         model = cls(max_rules=max(len(own.rules), 1), **_parameters(own, tariff))
         schema, trained, classes = schema_of(own), trained_from(own), np.array(own.classes)
         task = Classes(classes, read_cost_matrix(tariff.cost_matrix, classes))
-        if task.in_units(np.array(dearest := max(tariff.along(own.order), default=0))) >= 1:
-            raise ValueError(
-                f"card['cost_matrix'] makes the worst error cost {task.unit:g}, so a test at "
-                f"{dearest:g} can never pay. Give the errors' costs in the money of the prices."
-            )
+        _check_units(own, tariff, task, "card['cost_matrix']")
         prices = PriceList(schema.options, dict(model.c), terms_of(model, schema.groups))
         parts, known = (
             (trained.graph, trained.stages, trained.routers),
@@ -359,6 +357,14 @@ def _refuse_function(value: Any, name: str) -> None:
         raise ValueError(
             f"{name} holds a function, which a card can't print: its thresholds are the same for "
             "every row. Pass numbers, or use MultiStageClassifier."
+        )
+
+
+def _check_units(card: Card, tariff: Tariff, task: Task, name: str) -> None:
+    if task.in_units(np.array(dearest := max(tariff.along(card.order), default=0))) >= 1:
+        raise ValueError(
+            f"{name} makes the worst error cost {task.unit:g}, so a test at a price of "
+            f"{dearest:g} can never pay. Give the errors' costs in the money of the prices."
         )
 
 

@@ -168,3 +168,9 @@ def test_a_category_in_another_letter_case_is_the_same_in_fit_and_after():
         "categories": ["east", "north", "south", "west"],
     }
     assert (fitted().predict_proba(mixed) == fitted().predict_proba(X)).all()
+
+
+def test_a_card_that_could_not_be_read_back_is_not_written():
+    card = through_json(fitted()).set_params(price=10**6)
+    with pytest.raises(ValueError, match=r"a test at a price of .* can never pay"):
+        card.to_dict()
