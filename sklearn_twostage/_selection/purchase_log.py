@@ -198,12 +198,25 @@ class PurchaseLog:
                 return
             earlier, given = tuple(order[:k]), self._given(group, rows, known[rows])
             if not has.all():
-                key = earlier, has.tobytes(), b"" if given is None else given.tobytes()
-                if key not in self._choices:
-                    self._choices[key] = self.records(earlier).explain(has, given)
-                yield earlier, rows, self._choices[key]
+                choice = self._choice(earlier, has, given)
+                # A companion did not stop the rows that got the groups without it. Where those
+                # would stand for many, as for a kind that never has it, they count as going on.
+                skipped = self.rows(groups)[rows] & ~has
+                surplus = np.average(skipped / choice.propensity, weights=self.base[rows])
+                if surplus > _EMPTY or (skipped & choice.no_overlap).any():
+                    own = None
+                    if self.known is not None and given is not None:
+                        own = np.where(skipped, self.known[rows][:, groups].min(axis=1), given)
+                    choice = self._choice(earlier, has | skipped, own)
+                yield earlier, rows, choice
             known[rows] *= 1 if given is None else given
             rows = rows & self.has[:, group]
+
+    def _choice(self, earlier: tuple[int, ...], has: Bools, given: Floats | None) -> Choice:
+        key = earlier, has.tobytes(), b"" if given is None else given.tobytes()
+        if key not in self._choices:
+            self._choices[key] = self.records(earlier).explain(has, given)
+        return self._choices[key]
 
     def _given(self, group: int, rows: Bools, before: Floats) -> Floats | None:
         """Return a known propensity, given the earlier groups, whose own propensity is ``before``.

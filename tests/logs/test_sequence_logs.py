@@ -333,3 +333,22 @@ def test_a_card_refuses_a_prerequisite_that_the_log_only_has_afterwards(cap):
         card.fit(np.where((table[:, 1:2] < 3) & [False, False, True], np.nan, table), y)
     table[np.random.default_rng(2).random(2000) < 0.4, 2] = np.nan  # which breaks it by chance
     assert risk(card.fit(table, y), screening(5000, 1)) < 0.045  # to buy nothing has 0.075
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+@pytest.mark.parametrize("kind", [ts.MultiStageClassifier, ts.MultiStageScorecard])
+def test_a_kind_that_never_has_one_test_still_gets_another(kind, is_known):
+    def rows(n_rows, seed):
+        """Only "b" tells, and it pays only for the few rows with a low cheap value."""
+        rng = np.random.default_rng(seed)
+        x = rng.random(n_rows)
+        y = 1 * (rng.random(n_rows) < np.where(x < 0.08, 0.5, 0.03))
+        return np.column_stack([x, rng.normal(size=n_rows), rng.normal(4 * y)]), y
+
+    table, y = rows(2000, 0)
+    chance = np.column_stack([0.98 * (table[:, 0] >= 0.08), np.full(2000, 0.85)])
+    table[:, 1:][np.random.default_rng(2).random((2000, 2)) > chance] = np.nan
+    model = kind(0.1, costly_features={"a": [1], "b": [2]}, **QUICK)
+    with pytest.warns(UserWarning, match=r"silent on Z\['a'\] for \d+% of the rows: "):
+        model.fit(table, y, propensity=chance if is_known else None)
+    assert risk(model, rows(20_000, 1)) < 0.052  # 0.037 at best, and 0.068 without tests
