@@ -71,7 +71,7 @@ class MultiStageScorecard(Probabilities, Learner, ClassifierMixin, VersionedEsti
         :class:`MissingCostlyFeaturesError`, or answer from the steps up to there.
     cv : int, splitter or iterable of index pairs, default=3
         The folds of a flexible model, whose held-out probabilities take some noise out of the
-        labels. It is not kept, and is not needed for a selective log or over 20,000 rows.
+        labels. It is not kept, and is not used on a biased or sparse log, or over 20,000 rows.
     n_jobs : int, default=None
         Number of jobs that fit those folds, through joblib. It does not change the card.
     random_state : int, RandomState instance or None, default=None

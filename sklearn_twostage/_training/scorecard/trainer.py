@@ -31,6 +31,8 @@ from .table import blocks_of, without_unused_categories
 _MAX_ROWS = 20_000
 #: The share of the default stage's held-out probabilities in the targets. The rest is the labels.
 _TEACHER = 0.5
+#: That stage is the stronger model only if this share of the rows has every test.
+_TAUGHT = 0.5
 
 
 def trained_from(card: Card) -> Trained:
@@ -51,9 +53,11 @@ def _sampling_weights(y: Ints, drawn: Bools, complete: Bools) -> Floats:
 
 def _targets(data: TrainingData, teacher: StageLearner) -> Floats:
     """Return the labels, softened by a stronger model if that is unbiased and worth its time."""
-    proba = np.eye(len(data.classes))[data.y]
-    if data.log is None and len(proba) <= _MAX_ROWS:
-        teacher.fit_stages([node := tuple(np.flatnonzero(data.trained).tolist())])
+    proba, log = np.eye(len(data.classes))[data.y], data.log
+    node = tuple(np.flatnonzero(data.trained).tolist())
+    is_fair = not log or (log.rows(node).mean() > _TAUGHT and log.corrected(node) is None)
+    if is_fair and len(proba) <= _MAX_ROWS:
+        teacher.fit_stages([node])
         share = _TEACHER * (teacher.table.weights[node] > 0)[:, None]
         proba += share * (softmax(teacher.table.views[node].output) - proba)
     return proba
