@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, check_cv
@@ -17,7 +16,7 @@ from .alignment import rows_of_fold
 from .checks import check_aligned, check_number, read_labels, read_weights
 from .duplicates import find_duplicates, keep_together
 from .pipelines import is_search
-from .tables import as_array, as_table, is_frame, take_rows
+from .tables import as_rows, as_table, take_rows
 
 
 @dataclass(frozen=True)
@@ -101,14 +100,11 @@ class FitArguments:
 
 
 def _indexable(data: Any, name: str) -> Table:
-    if sparse.issparse(data):
-        return data.tocsr()
-    array = data if is_frame(data) else as_array(data, name)
-    if not array.shape:
+    if not (rows := as_rows(data, name)).shape:
         raise TypeError(
             f"fit needs the values of {name}, one for each row, got {type(data).__name__}."
         )
-    return array
+    return rows
 
 
 def _aligned(data: Any, X: Table, name: str) -> Any:

@@ -441,3 +441,11 @@ def test_a_stored_acquisition_resumes_in_whatever_order_the_categories_hash():
     run = pickle.loads(pickle.dumps(model.start(table[["age"]])))
     done = model.acquire(run, Lab(table, {"Z": COSTLY}))
     assert_array_equal(done.predictions, model.predict(table))
+
+
+def test_a_wrapper_is_fitted_on_an_arrow_table_as_on_a_frame():
+    inner = TwoStageClassifier(0.01, costly_features=COSTLY, random_state=0)
+    budget = BudgetedDeferral(inner, 0.2, cv=2, random_state=0)
+    expected = clone(budget).fit(TRAIN, Y).purchases(NEW)
+    table = pa.Table.from_pandas(TRAIN, preserve_index=False)
+    assert_array_equal(budget.fit(table, Y).purchases(NEW), expected)
