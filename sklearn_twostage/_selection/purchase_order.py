@@ -16,6 +16,8 @@ from .purchase_log import PurchaseLog
 #: Standard errors by which some results must improve the prediction of a purchase, and by which
 #: each of them must then to count among its causes.
 _EVIDENCE, _EVIDENCE_FOR_EACH = 2.5, 1.0
+#: A cause also accounts for this share of that improvement.
+_OWN_PART = 0.05
 #: A group that the first share of the rows has is known for a fair sample of them, unless results
 #: explain the second figure of its variance, as a rule does that stops about a tenth of the rows.
 _MOST, _EXPLAINED = 0.75, 0.08
@@ -68,18 +70,17 @@ def _causes(log: PurchaseLog, group: int) -> list[int]:
         chance = scout.estimate(list(map(companions.index, groups)), records.weight)[0][:, 0]
         return np.bincount(records.duplicates, records.weight * (has - chance) ** 2)
 
-    def are_enough(groups: Sequence[int], evidence: float, margin: float = 0.0) -> bool:
-        excess = errors(groups) - least
+    def are_enough(own: np.ndarray, evidence: float, margin: float) -> bool:
+        excess = own - least
         return bool(excess.sum() <= max(evidence * np.linalg.norm(excess), margin))
 
-    causes, least, total = companions, errors(companions), records.weight.sum()
-    if are_enough(
-        [], _EVIDENCE, _EXPLAINED * total if records.weight @ has > _MOST * total else 0.0
-    ):
+    blind, least, total = errors([]), errors(companions), records.weight.sum()
+    is_common = records.weight @ has > _MOST * total
+    if are_enough(blind, _EVIDENCE, _EXPLAINED * total * is_common):
         return []
+    causes, margin = companions, _OWN_PART * (blind - least).sum()
     for companion in companions:
-        if (others := [g for g in causes if g != companion]) and are_enough(
-            others, _EVIDENCE_FOR_EACH
-        ):
+        others = [g for g in causes if g != companion]
+        if others and are_enough(errors(others), _EVIDENCE_FOR_EACH, margin):
             causes = others
     return causes
