@@ -37,6 +37,8 @@ class FitArguments:
         if "sample_weight" in given:
             given["sample_weight"] = read_weights(given["sample_weight"], table)
         aligned = {name: _aligned(value, table, name) for name, value in given.items()}
+        if isinstance(y, Mapping):
+            raise TypeError("y is a dict. Pass a vector, or for a router pandas.DataFrame(y).")
         y = read_labels(y, table) if has_classes or y is None else _aligned(y, table, "y")
         return cls(table, y, aligned, has_classes)
 

@@ -161,9 +161,8 @@ class GuaranteedLoss(Wrapper):
             _, self.estimator_, test = min(passed, key=lambda fit: fit[2].spend)
             self.price_factor_ = cast(float, test.factor)
             return PriceFactor(self.price_factor_)
-        for scale, self.estimator_, _ in reversed(
-            passed
-        ):  # one split may have flattered the highest
+        # One split may have flattered the highest scale.
+        for scale, self.estimator_, _ in reversed(passed):
             unseen = self._on_unseen_rows(rows, splits, at(scale))
             if (test := self._test(unseen, seed)).factor is not None:
                 break
