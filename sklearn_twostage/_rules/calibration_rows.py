@@ -11,6 +11,7 @@ from .._data.propensity import known_propensities
 from .._data.training_data import read_groups
 from .._policy.batch import Batch
 from .._policy.loop import Consult, Trace
+from .._selection.false_propensities import warn_if_contradicted
 from .._selection.purchase_log import PurchaseLog
 from .._training.evaluation import Evaluation
 from .._typing import Bools, Floats, Ints, Table
@@ -73,6 +74,7 @@ def inverse_propensities(
         )
         outcome = batch.task.as_numbers(truth)
         log = PurchaseLog.of(purchased, cells, has, outcome, weight, known)
+        warn_if_contradicted(log, {g: batch.policy.groups[g] for g in cells}, batch.task.must_buy)
         inverse[counted] = log.inverse_propensity(list(cells))
     return inverse
 

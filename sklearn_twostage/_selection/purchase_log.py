@@ -1,14 +1,12 @@
 """Which rows of a log have which groups of costly columns, and with what propensity."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from .._data.duplicates import as_evidence, find_duplicates
 from .._data.purchased_cells import PurchasedCells
 from .._data.tables import StageInputs, take_rows
-from .._data.warn import warn_caller
 from .._stages.blocks import encode_last, spread
 from .._stages.encoder import Encoder
 from .._stages.stage import side_by_side
@@ -17,9 +15,6 @@ from .propensity_model import Choice, Records
 
 #: A group may be missing from this share of the rows that it led on, since results get lost.
 _EMPTY = 0.1
-#: Purchases contradict known propensities if they are off by one of these factors, and by so many
-#: standard errors. Far fewer may be in a sound log, since orders fail and results come back empty.
-_TOO_MANY, _TOO_FEW, _ERRORS = 1.25, 0.3, 5.0
 
 
 class PurchaseLog:
@@ -70,7 +65,6 @@ class PurchaseLog:
         weight: Floats,
         known: Floats | None,
         hint: Floats | None = None,
-        of_models: bool = False,
     ) -> "PurchaseLog":
         """Return the log of new rows, without those of weight zero. ``cells`` are by group."""
         rows = np.flatnonzero(weight)
@@ -83,61 +77,7 @@ class PurchaseLog:
         known, hint = (None if part is None else part[rows] for part in (known, hint))
         has = has[rows] if known is None else has[rows] & (known > 0)
         duplicates = find_duplicates([cheap, *tables], outcome[rows])
-        log = PurchaseLog(inputs, has, outcome[rows], weight[rows], duplicates, known, hint)
-        log.warn_if_contradicted(
-            {group: purchased.schema.groups[group] for group in cells}, of_models
-        )
-        return log
-
-    def warn_if_contradicted(self, names: Mapping[int, Any], of_models: bool) -> None:
-        """Speak up if far more or far fewer rows have a group than known propensities allow.
-
-        A fixed model can't have too few, since any share of its calls may have gone ungraded.
-        """
-        if self.known is None:
-            return
-        for group, name in names.items():
-            has, known = self.has[:, group], self.known[:, group]
-            if has.all() or not has.any():
-                continue
-            # For a row that lacks the group, the value may be the chance of that.
-            drawn = (known > 0) & (known < 1)
-            is_even = has[drawn].any() and not np.ptp(known[drawn])
-            if all(
-                self._is_off(group, chance, weight, 0 if of_models else _TOO_FEW)
-                for chance in ([known] if is_even else [known, np.where(has, known, 1 - known)])
-                for weight in (self.base, np.ones(len(has)))
-            ):
-                warn_caller(
-                    f"propensity contradicts the log: {has[drawn].sum()} of the {drawn.sum()} rows "
-                    f"whose chance of {name!r} is between 0 and 1 have it, but those chances add "
-                    f"up to {known[drawn].sum():.0f}. Unless orders failed or came back empty, "
-                    "false chances bias the result. Pass the chance that each row had of being "
-                    "bought, or None to have it estimated.",
-                    topic="false propensities",
-                )
-
-    def _is_off(self, group: int, chance: Floats, weight: Floats, too_few: float) -> bool:
-        """Test the number of purchases against the most and the least that chances can mean."""
-        has = self.has[:, group]
-        weight = weight * ~(has & (chance == 1))
-        # Without the group, 0 or 1 may stand for "unknown". A later step's chance may be meant for
-        # only the rows that came so far.
-        is_drawn = (chance > 0) & (chance < 1)
-        most = np.where(is_drawn, chance, 1)
-        least = chance * (is_drawn & self.rows(self.companions(group)))
-        if weight @ has > _TOO_MANY * (weight @ most):
-            excess: Floats = 1.0 * has - most
-        elif weight @ has < too_few * (weight @ least):
-            excess = least - has
-        else:
-            return False
-        # Where purchases are rare, either estimate of their variance alone is often too low.
-        totals = [
-            np.bincount(self.duplicates, weight * values)
-            for values in (excess, np.sqrt(chance * (1 - chance)))
-        ]
-        return bool(weight @ excess > _ERRORS * np.linalg.norm(totals))
+        return PurchaseLog(inputs, has, outcome[rows], weight[rows], duplicates, known, hint)
 
     def rows(self, groups: Sequence[int]) -> Bools:
         return np.asarray(self.has[:, list(groups)].all(axis=1))

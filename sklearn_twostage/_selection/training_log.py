@@ -24,6 +24,7 @@ from .._stages.forest import Forest, extra_trees
 from .._stages.stage import Stage
 from .._storage.codec import stored
 from .._typing import Bools, Floats, Matrix
+from .false_propensities import warn_if_contradicted
 from .propensity_model import bent, explained_by
 from .purchase_log import PurchaseLog
 from .purchase_paths import LEAST_ROWS, CascadePaths, Paths, is_mask, read_paths
@@ -68,7 +69,7 @@ class TrainingLog(PurchaseLog):
         self._untestable = self._is_of_models and data.propensity is not None
         self._weights: dict[tuple[int, ...], Floats | None] = {}
         self._guards: dict[tuple[tuple[int, ...], ...], Stage | None] = {}
-        self.warn_if_contradicted(dict(enumerate(self.schema.groups)), self._is_of_models)
+        warn_if_contradicted(self, dict(enumerate(self.schema.groups)), self._is_of_models)
         self.paths = read_paths(self, CascadePaths if self._is_of_models else Paths)
         if self.known is not None and not self.paths and is_mask(self.known):
             self.known, self._untestable = None, False  # it tells nothing that the gaps don't
@@ -201,6 +202,6 @@ class TrainingLog(PurchaseLog):
             warn_caller(
                 f"The log is silent on {', and on '.join(shares[:_MAX_NAMED])}: it was never "
                 "bought for rows of their kind, or only for one class of them. Its gain there is "
-                "unknown, so the model will not buy it for such rows. To find out, buy it for a "
-                "few of them at random, as acquire(..., explore=0.05) does."
+                "unknown, so the model does not count on it for such rows. To find out, buy it "
+                "for a few of them at random, as acquire(..., explore=0.05) does."
             )

@@ -11,6 +11,7 @@ from .._data.propensity import check_gaps_were_bought, known_propensities
 from .._data.tables import is_pandas
 from .._policy.loop import Consult, Trace
 from .._policy.prices import Prices
+from .._selection.false_propensities import warn_if_contradicted
 from .._selection.propensity_model import standard
 from .._selection.purchase_log import PurchaseLog
 from .._typing import Bools, Cost, Floats, Table
@@ -105,9 +106,9 @@ class LogEvaluation(Evaluation):
         uncertainty = self.task.uncertainty(output)
         hint = standard(np.column_stack([uncertainty.loss, np.arcsinh(log_odds.clip(-50, 50))]))
         outcome = self.task.as_numbers(self.truth)
-        return PurchaseLog.of(
-            purchased, cells, has, outcome, self.weight, self.propensity, hint, self.task.must_buy
-        )
+        log = PurchaseLog.of(purchased, cells, has, outcome, self.weight, self.propensity, hint)
+        warn_if_contradicted(log, {g: self.policy.groups[g] for g in cells}, self.task.must_buy)
+        return log
 
     def run(self, consult: Consult | None = None) -> Outcome:
         if self.is_complete:

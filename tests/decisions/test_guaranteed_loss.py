@@ -161,7 +161,7 @@ def test_a_router_reaches_a_share_of_the_large_models_quality():
 def test_a_dict_as_y_is_refused():
     table, y = sample(100, 0)
     with pytest.raises(TypeError, match=r"y is a dict.*DataFrame\(y\)"):
-        GuaranteedLoss(FROZEN, 0.25).fit(table, {"small": y, "large": y})
+        GuaranteedLoss(ModelRouter(0.1), 0.25).fit(table, {"small": y, "large": y})
 
 
 def test_rules_that_would_undo_it_are_refused():
