@@ -30,8 +30,10 @@ def read_order(log: PurchaseLog, requires: Sequence[Sequence[int]]) -> list[list
     groups, before = range(len(requires)), [set(own) for own in requires]
     causes = [_causes(log, group) for group in groups]
     for group in groups:
-        # A group is as selective as any that it only comes with.
-        for earlier in (cause for g in (*log.companions(group), group) for cause in causes[g]):
+        # A group that only comes with a step of a rule is a later step of it, though its own few
+        # rows may not show that.
+        steps = [g for g in log.companions(group) if causes[g]]
+        for earlier in (*(cause for g in (*steps, group) for cause in causes[g]), *steps):
             if group not in before[earlier]:  # or the user has asked for the other order
                 for later in (g for g in groups if g == group or group in before[g]):
                     before[later] |= {earlier, *before[earlier]}

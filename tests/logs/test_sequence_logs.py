@@ -305,6 +305,16 @@ def test_a_test_that_everybody_had_is_no_prerequisite_for_that_reason():
     assert [step.get("after") for step in card.to_dict()["steps"]] == [None, "a", "b"]
 
 
+def test_a_late_step_of_a_waterfall_keeps_its_place_though_few_rows_took_it():
+    (table, y), rng = three_tests(1000, 0), np.random.default_rng(2)
+    table[table[:, 1] < 1.3, 2:] = np.nan
+    table[table[:, 2] + 4 * rng.normal(size=1000) < 0, 3] = np.nan
+    with pytest.warns(UserWarning, match="silent"):
+        model = of_three(ts.MultiStageClassifier).fit(table, y)
+    bought = model.purchases(three_tests(2000, 1)[0])
+    assert not (bought[:, 2] & ~bought[:, 1]).any()
+
+
 def test_a_rule_that_stops_few_rows_is_an_order():
     def rows(n_rows, seed):
         """Either a raised "a" or a low "b" means illness."""
