@@ -24,6 +24,8 @@ _EXPECTED_WEIGHT_FLEXIBLE, _EXPECTED_WEIGHT_FIXED = 0.75, 0.3
 MAX_TUNING_ROWS = 50_000
 #: The shares that an earlier stage may have in the belief that judges a purchase.
 _EARLIER_SHARES = (0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8)
+#: Decisions fall in a tail if missing all of a class costs this multiple of missing the commonest.
+_LOPSIDED = 10
 #: Two edges weigh the rows alike if the ratio of their weights varies by no more than this share.
 _LIKE_WEIGHTS = 0.1
 #: The standard errors taken off the mean gain of an unproven step that few rows of a log took.
@@ -98,6 +100,15 @@ class NodeTable:
     def _emphasis(self) -> Floats | None:
         task = self.task
         return task.emphasis(self.y, self.weights[()]) if isinstance(task, Classes) else None
+
+    @property
+    def decides_in_a_tail(self) -> bool:
+        """Tell whether misses are so dear that only a near certainty changes a decision."""
+        if not isinstance(task := self.task, Classes):
+            return False
+        mass = np.bincount(self.y, self.weights[()], task.n_outputs)
+        at_stake = mass * task.regret.max(axis=1)
+        return bool(at_stake.max() > _LOPSIDED * at_stake[mass.argmax()])
 
     def _log_loss(self, output: Floats) -> Floats:
         """Return the log loss as it would be if the dear classes were commoner."""

@@ -110,7 +110,20 @@ class Search:
         self.prices = prices.times(_DISCOUNT)
         needed |= self._without_idle(nodes)
         self.prices = prices
-        return self._reached(needed)
+        needed = self._reached(needed)
+        if self.table.decides_in_a_tail:  # the scout is seldom sure enough there to show a saving
+            telling = self._while_telling(chain)
+            if not any(set(telling[-1]) <= set(node) for node in needed):
+                return self._reached(needed.union(telling))
+        return needed
+
+    def _while_telling(self, chain: list[Node]) -> list[Node]:
+        """Return a chain up to its last step that clearly lowers the log loss."""
+        for length in range(len(chain), 1, -1):
+            gains = self.table.gains(*chain[length - 2 : length])
+            if z_score(gains.learned, gains.weight, self.table.duplicates) >= _KNOWN_TO_TELL:
+                return chain[:length]
+        return chain[:1]
 
     def saving(self, nodes: Collection[Node]) -> Floats:
         """Return what the graph of these nodes saves each row, at the last search's prices."""

@@ -54,8 +54,17 @@ def best_fixed_risk(share, miss, alarm=1):
     [(1000, 0.3, 1), (2000, 0.05, 300), (3000, 0.05, 10_000), (40_000, 0.0005, 10_000)],
 )
 def test_the_risk_is_near_that_of_the_best_fixed_tests(n, share, miss):
-    model = make(cost_matrix=[[0, 1], [miss, 0]]).fit(*clinic(n, share))
-    assert risk(model, share, miss) < 1.2 * best_fixed_risk(share, miss)
+    model, rows = make(cost_matrix=[[0, 1], [miss, 0]]), clinic(n, share)
+    risks = [risk(model.set_params(random_state=k).fit(*rows), share, miss) for k in range(3)]
+    assert np.mean(risks) < 1.2 * best_fixed_risk(share, miss)
+
+
+@pytest.mark.parametrize(("share", "miss", "seed"), [(0.05, 10_000, 0), (0.2, 1000, 14)])
+def test_no_seed_gives_up_where_only_a_near_certainty_clears_a_row(share, miss, seed):
+    model, rows = make(cost_matrix=[[0, 1], [miss, 0]]), clinic(3000, share, seed)
+    for k in range(6):  # to call everybody ill has 1.7 and 1.9 times the best risk
+        model.set_params(random_state=k).fit(*rows)
+        assert risk(model, share, miss) < 1.4 * best_fixed_risk(share, miss)
 
 
 def test_the_default_stages_buy_for_a_dear_miss():
